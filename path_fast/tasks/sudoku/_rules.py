@@ -1,0 +1,67 @@
+"""The rules of Sudoku, on batches of grids."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_CELLS = np.arange(81).reshape(9, 9)
+_UNITS = np.concatenate([_CELLS, _CELLS.T, _CELLS.reshape(3, 3, 3, 3).swapaxes(1, 2).reshape(9, 9)])  # (27, 9)
+_UNIT_NAMES = [f"{kind} {number}" for kind in ("row", "column", "box") for number in range(1, 10)]
+_DIGIT_BITS = np.array([0] + [1 << shift for shift in range(9)], dtype=np.uint16)
+_ALL_DIGITS = 0b111_111_111
+_CHUNK = 8192
+
+
+class PuzzleError(ValueError):
+    """An input that cannot be read as puzzles. The message is one line and names the place."""
+
+
+class Clash(NamedTuple):
+    puzzle: int
+    digit: int
+    unit: str
+
+
+def check_grids(grids: Tensor) -> None:
+    if grids.ndim != 2 or grids.shape[1] != 81 or grids.is_floating_point():
+        raise ValueError(f"expected integer grids of shape (n, 81), got {grids.dtype} {tuple(grids.shape)}")
+    if grids.numel() and not 0 <= grids.min() <= grids.max() <= 9:
+        raise ValueError("a grid holds only the digits 1 to 9, and 0 for a blank")
+
+
+def first_clash(grids: np.ndarray) -> Clash | None:
+    """The first digit that stands twice in a row, column or box."""
+    for start in range(0, len(grids), _CHUNK):
+        bits = _DIGIT_BITS[grids[start : start + _CHUNK].T][_UNITS]  # (27, 9, n)
+        # Distinct bits add without a carry.
+        clashes = bits.sum(axis=1, dtype=np.uint16) != np.bitwise_or.reduce(bits, axis=1)
+        if clashes.any():
+            puzzle, unit = np.argwhere(clashes.T)[0]
+            counts = np.bincount(grids[start + puzzle, _UNITS[unit]])
+            return Clash(int(start + puzzle), int(counts[1:].argmax()) + 1, _UNIT_NAMES[unit])
+    return None
+
+
+def violations(grids: Tensor) -> Tensor:
+    """How many of the 27 rows, columns and boxes of each grid are not a permutation of 1 to 9: (n,) int64."""
+    check_grids(grids)
+    present = np.bitwise_or.reduce(_DIGIT_BITS[grids.cpu().numpy()][:, _UNITS], axis=2)
+    return torch.from_numpy(present != _ALL_DIGITS).sum(dim=1)
+
+
+def is_solved(puzzles: Tensor, grids: Tensor) -> Tensor:
+    """Whether each grid obeys the rules and keeps the clues of its puzzle: (n,) bool."""
+    check_grids(puzzles)
+    if puzzles.shape != grids.shape:
+        raise ValueError(f"expected one grid a puzzle, got shapes {tuple(puzzles.shape)} and {tuple(grids.shape)}")
+    puzzles, grids = puzzles.cpu(), grids.cpu()
+    return (violations(grids) == 0) & ((puzzles == 0) | (puzzles == grids)).all(dim=1)
+
+
+def to_text(grid: Tensor) -> str:
+    """One grid as 81 digits, with 0 for a blank."""
+    cells = grid.reshape(1, -1)
+    check_grids(cells)
+    return "".join(map(str, cells[0].tolist()))
