@@ -1,0 +1,83 @@
+"""The ControlNet adapter: the Thinker's logits become one residual for each skip of the Painter."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .timestep import TimestepMLP
+
+
+class Controls(NamedTuple):
+    """What steers the Painter, less the timestep term, so it stays valid for as long as the logits do."""
+
+    skips: list[Tensor]  # (batch, channels, height, width), in the order of the Painter's down path
+    mid: Tensor
+
+
+class Refine(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 3, padding=1)
+        self.norm = nn.GroupNorm(32, channels)
+
+    def forward(self, h: Tensor) -> Tensor:
+        return h + F.silu(self.norm(self.conv(h)))
+
+
+class Adapter(nn.Module):
+    """A pyramid with the Painter's shapes. Each of its `stages` feeds one of the `zero_convs`, the last the mid."""
+
+    def __init__(
+        self,
+        in_channels: int = 11,
+        image_size: int = 144,
+        widths: tuple[int, ...] = (32, 64, 64),
+        layers_per_block: int = 2,
+        bridge: str = "softmax",
+    ) -> None:
+        super().__init__()
+        if bridge not in ("softmax", "normalized", "logits"):
+            raise ValueError(f"bridge must be 'softmax', 'normalized' or 'logits', got {bridge!r}")
+        self.in_channels, self.image_size, self.bridge = in_channels, image_size, bridge
+        self.bridge_norm = nn.BatchNorm2d(in_channels) if bridge == "normalized" else None
+        self.stages, self.zero_convs = nn.ModuleList(), nn.ModuleList()
+
+        channels = widths[0]
+        self._add_stage(channels, nn.Conv2d(in_channels, channels, 3, padding=1))
+        for level, width in enumerate(widths):
+            if level > 0:
+                self._add_stage(channels, nn.Conv2d(channels, channels, 3, stride=2, padding=1))
+            for _ in range(layers_per_block):
+                widen = [nn.Conv2d(channels, width, 1)] if channels != width else []
+                self._add_stage(width, *widen, Refine(width))
+                channels = width
+        self._add_stage(channels, Refine(channels))
+        self.timestep_mlp = TimestepMLP(channels)  # added to the mid control by whoever paints
+
+    def _add_stage(self, channels: int, *layers: nn.Module) -> None:
+        zero_conv = nn.Conv2d(channels, channels, 1)
+        for parameter in zero_conv.parameters():
+            nn.init.zeros_(parameter)
+        self.stages.append(nn.Sequential(*layers))
+        self.zero_convs.append(zero_conv)
+
+    def forward(self, logits: Tensor) -> Controls:
+        """(batch, tokens, channels) logits of a square token grid to the Painter's residuals."""
+        h = F.interpolate(self.code(logits), self.image_size, mode="bilinear", align_corners=False)
+        controls = []
+        for stage, zero_conv in zip(self.stages, self.zero_convs, strict=True):
+            h = stage(h)
+            controls.append(zero_conv(h))
+        return Controls(controls[:-1], controls[-1])
+
+    def code(self, logits: Tensor) -> Tensor:
+        """The bridged logits as a (batch, channels, grid, grid) map."""
+        grid = math.isqrt(logits.shape[1])
+        code = logits.transpose(1, 2).unflatten(2, (grid, grid))
+        if self.bridge == "softmax":
+            code = code.softmax(1, dtype=torch.promote_types(code.dtype, torch.float32))
+        code = code.to(self.timestep_mlp.mix.weight.dtype)
+        return code if self.bridge_norm is None else self.bridge_norm(code)
