@@ -11,8 +11,14 @@ from safetensors.torch import load_file
 
 from path_fast.tasks.sudoku import Judge, load_glyphs
 from path_fast.tasks.sudoku._assets import ASSETS, GLYPHS_FILE, JUDGE_FILE, save_asset
+from path_fast.tasks.sudoku._glyphs import to_cells
 
 GLYPHS_PER_DIGIT = 128
+
+
+def _legible(glyphs: torch.Tensor, digit: int, judge: Judge) -> torch.Tensor:
+    """Those that the judge reads as `digit`, so that a drawn puzzle reads back as itself."""
+    return glyphs[judge(to_cells(glyphs)).argmax(1) + 1 == digit]
 
 
 def main() -> None:
@@ -22,12 +28,14 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ASSETS, help="where to write (default: the package's assets)")
     args = parser.parse_args()
 
-    glyphs = torch.stack([group[:GLYPHS_PER_DIGIT] for group in load_glyphs(args.mnist, "test")])
-    save_asset({"glyphs": glyphs}, args.out / GLYPHS_FILE)
-
     judge = Judge()
     judge.layers.load_state_dict(load_file(args.weights / "judge.safetensors"))
     save_asset(judge.half().state_dict(), args.out / JUDGE_FILE)
+
+    judge.float().eval()
+    groups = enumerate(load_glyphs(args.mnist, "test"), start=1)
+    glyphs = torch.stack([_legible(group, digit, judge)[:GLYPHS_PER_DIGIT] for digit, group in groups])
+    save_asset({"glyphs": glyphs}, args.out / GLYPHS_FILE)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from path_fast.tasks.sudoku import (
     write_picture,
 )
 from path_fast.tasks.sudoku._assets import load_asset
-from path_fast.tasks.sudoku._glyphs import split_cells
+from path_fast.tasks.sudoku._glyphs import split_cells, to_cells
 
 PUZZLES, SOLUTIONS = generate(3)
 IMAGE = render(PUZZLES[:1], torch.Generator().manual_seed(0))
@@ -53,10 +53,16 @@ def test_empty_batches(judge):
     assert judge.read(render(PUZZLES[:0])).shape == (0, 81)
 
 
-def test_shipped_glyphs_are_the_first_of_the_test_set(shared):
+def test_every_shipped_glyph_reads_back_as_its_digit():
+    read = [load_judge()(to_cells(group)).argmax(1).unique().tolist() for group in load_glyphs()]
+    assert read == [[index] for index in range(9)]
+
+
+def test_shipped_glyphs_are_among_the_first_of_the_test_set(shared):
     full = load_glyphs(shared / "data/mnist")
     assert sum(map(len, full)) == 9020
-    assert torch.equal(torch.stack(load_glyphs()), torch.stack([group[:128] for group in full]))
+    for shipped, group in zip(load_glyphs(), full, strict=True):
+        assert (shipped[:, None] == group[None, :135]).flatten(2).all(2).any(1).all()
 
 
 def test_idx_folder(tmp_path):

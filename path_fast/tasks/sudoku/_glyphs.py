@@ -23,8 +23,8 @@ _MNIST_PREFIXES = {"train": "train", "test": "t10k"}
 def load_glyphs(mnist_folder: str | os.PathLike[str] | None = None, split: str = "test") -> tuple[Tensor, ...]:
     """The glyphs of the digits 1 to 9: nine uint8 tensors (count, 28, 28).
 
-    Without a folder these are the shipped ones, the first 128 of each digit in MNIST's test set. A folder holds
-    MNIST's idx files under their usual names, gzipped or not.
+    Without a folder these are the shipped ones, the first 128 of each digit in MNIST's test set that the judge reads
+    rightly. A folder holds MNIST's idx files under their usual names, gzipped or not.
     """
     if split not in _MNIST_PREFIXES:
         raise ValueError(f"split must be 'train' or 'test', got {split!r}")
@@ -53,10 +53,13 @@ def render(grids: Tensor, generator: torch.Generator | None = None, glyphs: Sequ
     starts = counts.cumsum(0) - counts
     draws = torch.randint(2**31, grids.shape, generator=generator, device=generator.device if generator else "cpu")
     used, position = (starts[grids] + draws.cpu() % counts[grids]).unique(return_inverse=True)
-    # The model was trained on glyphs resized without antialiasing.
-    cells = F.interpolate(torch.cat(groups)[used, None] / 255, CELL_SIZE, mode="bilinear", align_corners=False)
-    tiles = cells[position].view(len(grids), 9, 9, CELL_SIZE, CELL_SIZE)
+    tiles = to_cells(torch.cat(groups)[used])[position].view(len(grids), 9, 9, CELL_SIZE, CELL_SIZE)
     return tiles.transpose(2, 3).reshape(len(grids), 1, IMAGE_SIZE, IMAGE_SIZE).clamp_(0, 1)
+
+
+def to_cells(glyphs: Tensor) -> Tensor:
+    """(n, 28, 28) uint8 to (n, 1, 16, 16) in [0, 1]. The model was trained on glyphs resized without antialiasing."""
+    return F.interpolate(glyphs[:, None] / 255, CELL_SIZE, mode="bilinear", align_corners=False)
 
 
 def split_cells(images: Tensor) -> Tensor:

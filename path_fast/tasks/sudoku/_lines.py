@@ -93,7 +93,7 @@ def _unbroken_puzzle(line: str) -> str | None:
     if len(set(unfinished or words)) > 1:
         raise LineError("several puzzles on one line; give each its own line")
     if not unfinished and len(words) == 1 and len(re.split(r"[,;\t ]+", line.strip(" "))) > 1:
-        raise LineError("a finished grid among other fields, but no puzzle of 81 cells")
+        raise LineError("ambiguous: a finished grid among other fields, but no puzzle of 81 cells")
     return (unfinished or words)[0]
 
 

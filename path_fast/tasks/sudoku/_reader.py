@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 from xml.parsers import expat
 
 import numpy as np
@@ -22,20 +24,21 @@ _NUMBER_LIST = re.compile(r"\[[\d\s,]*+\]")
 _BLANKS_TO_ZERO = bytes.maketrans(f"{BLANKS} ".encode(), b"0" * (len(BLANKS) + 1))
 
 
-def read_puzzles(path: str | os.PathLike[str]) -> Tensor:
-    """Every puzzle in a UTF-8 file of at most 256 MiB, as (n, 81) with 0 for a blank. Raises PuzzleError."""
+def read_puzzles(path: str | os.PathLike[str] | BinaryIO) -> Tensor:
+    """Every puzzle in a UTF-8 file or stream of at most 256 MiB, as (n, 81) with 0 for a blank. Raises PuzzleError."""
+    source = str(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "<stream>")
     try:
-        with Path(path).open("rb") as file:
+        with Path(path).open("rb") if isinstance(path, str | os.PathLike) else nullcontext(path) as file:
             data = file.read(_MAX_BYTES + 1)
-        _check_size(len(data), str(path))
+        _check_size(len(data), source)
         text = data.decode("utf-8-sig")
     except OSError as error:
-        raise PuzzleError(f"{path}: {error.strerror}") from None
+        raise PuzzleError(f"{source}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise PuzzleError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8 text or CSV") from None
+        raise PuzzleError(f"{source}, line {line}: not UTF-8 text; save the file as UTF-8 text or CSV") from None
     del data
-    return parse_puzzles(text, str(path))
+    return parse_puzzles(text, source)
 
 
 def parse_puzzles(text: str, source: str = "<text>") -> Tensor:
