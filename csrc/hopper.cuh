@@ -1,0 +1,169 @@
+// Thin names for the sm_90a instructions that the kernels use. The PTX manual describes each under the same mnemonic.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_bf16.h>
+
+#include <cstdint>
+
+namespace path_fast {
+
+using bf16 = __nv_bfloat16;
+
+constexpr int kWarpgroup = 128;  // threads that issue one wgmma together
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Dependent launch, as in kernels/launch.py: nothing that the previous kernel wrote may be touched before this.
+__device__ inline void await_inputs() {
+  asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+__device__ inline void cluster_sync() {
+  asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
+}
+
+__device__ inline void named_sync(int id, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+__device__ inline void named_arrive(int id, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+}
+
+template <int kRegisters>
+__device__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+// A barrier in shared memory. A phase ends when all arrivals and all expected bytes are in.
+struct Barrier {
+  uint64_t word;
+
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals));
+  }
+
+  __device__ static void publish_inits() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+  __device__ void arrive_expecting(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes)
+                 : "memory");
+  }
+
+  __device__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // Arrives at this barrier's twin in block `rank` of the cluster.
+  __device__ void arrive_at(int rank) {
+    asm volatile(
+        "{ .reg .b32 twin;\n"
+        "mapa.shared::cluster.u32 twin, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(this)),
+        "r"(rank)
+        : "memory");
+  }
+
+  __device__ void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+__device__ inline void tma_load_2d(void* to, const CUtensorMap& map, Barrier& done, int inner, int outer) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
+               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer)
+               : "memory");
+}
+
+// The three middle coordinates are zero. With kBlocks > 1, every block of the cluster receives the box.
+template <int kBlocks>
+__device__ void tma_load_5d(void* to, const CUtensorMap& map, Barrier& done, int inner, int outer) {
+  if constexpr (kBlocks == 1) {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(shared_address(to)),
+        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(0)
+        : "memory");
+  } else {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, %5, %5, %5, %4}], [%2], %6;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(0), "h"(uint16_t{(1 << kBlocks) - 1})
+        : "memory");
+  }
+}
+
+// Describes to wgmma a tile of 128-byte rows, as TMA writes it with the 128-byte swizzle. Adding n moves 16 n bytes.
+__device__ inline uint64_t swizzled_operand(const void* tile) {
+  constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
+  return (shared_address(tile) & 0x3FFFF) >> 4 | kEightRows << 32 | kSwizzle128 << 62;
+}
+
+// The same for a tile made of 8 x 8 matrices of 128 contiguous bytes each. Strides count 16 bytes.
+__device__ inline uint64_t plain_operand(const void* tile, uint64_t next_8_terms, uint64_t next_8_rows) {
+  return (shared_address(tile) & 0x3FFFF) >> 4 | next_8_terms << 16 | next_8_rows << 32;
+}
+
+// Ordinary stores to shared memory need this before wgmma may read them.
+__device__ inline void publish_to_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+__device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+
+__device__ inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+__device__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// The compiler does not know that wgmma writes its registers late; this keeps their readers behind the wait.
+template <int kCount>
+__device__ void pin(float (&registers)[kCount]) {
+#pragma unroll
+  for (float& value : registers) asm volatile("" : "+f"(value)::"memory");
+}
+
+// wgmma(d, a, b, add): d = a b^T (+ d), with a 64 x 16 and b N x 16. The size of d, N / 2, selects N.
+// Of each 8 columns, lane l of warp w holds 2 (l % 4) and the next, in rows 16 w + l / 4 and 8 further down.
+#define PF_4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define PF_16(i) PF_4(i), PF_4(i + 4), PF_4(i + 8), PF_4(i + 12)
+#define PF_32(i) PF_16(i), PF_16(i + 16)
+#define PF_N32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
+#define PF_N64 PF_N32 ",%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
+#define PF_N96 PF_N64 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
+#define PF_N128 PF_N96 ",%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define PF_N160 PF_N128 ",%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
+#define PF_N192 PF_N160 ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
+#define PF_N224 PF_N192 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
+#define PF_N256 PF_N224 ",%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
+#define PF_WGMMA(N, ...)                                                                                 \
+  __device__ inline void wgmma(float(&d)[N / 2], uint64_t a, uint64_t b, int add) {                      \
+    asm volatile("{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"                                         \
+                 "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" PF_N##N "}, %0, %1, add, " \
+                 "1, 1, 0, 0; }"                                                                         \
+                 : "+l"(a), "+l"(b), "+r"(add), __VA_ARGS__);                                            \
+  }
+PF_WGMMA(32, PF_16(0))
+PF_WGMMA(64, PF_32(0))
+PF_WGMMA(128, PF_32(0), PF_32(32))
+PF_WGMMA(192, PF_32(0), PF_32(32), PF_32(64))
+PF_WGMMA(256, PF_32(0), PF_32(32), PF_32(64), PF_32(96))
+
+}  // namespace path_fast

@@ -1,0 +1,40 @@
+"""Loads the CUDA kernels of csrc/, which are for bf16 on sm_90. The library links no libtorch."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .launch import card
+
+LIBRARY = Path(__file__).with_name("libpath_fast.so")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(LIBRARY))
+    library.path_fast_error.restype = ctypes.c_char_p
+    return library
+
+
+def call(name: str, *args: object) -> None:
+    """Call an entry point of the library; tensors go as their addresses."""
+    converted = [ctypes.c_void_p(arg.data_ptr()) if isinstance(arg, Tensor) else arg for arg in args]
+    if status := getattr(_library(), name)(*converted):
+        raise RuntimeError(f"{name} failed: {_library().path_fast_error(status).decode()}")
+
+
+@functools.cache
+def obstacle(device: torch.device) -> str | None:
+    """Why these kernels cannot run on `device`, or None if they can."""
+    if card(device).capability != 90:
+        return "the CUDA kernels are for sm_90 (H100, H200)"
+    if not LIBRARY.exists():
+        return "the CUDA kernels were not built: install again with nvcc 12.5 or later on the PATH"
+    try:
+        call("path_fast_probe", device.index)
+    except (OSError, RuntimeError) as error:
+        return f"the CUDA kernels do not load ({error})"
+    return None

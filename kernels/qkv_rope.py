@@ -1,0 +1,63 @@
+"""Queries, keys and values in one product, with the deferred norm and RoPE applied to the accumulator."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .deferred_norm import Stream, norm_factor
+from .launch import await_inputs
+from .product import launch_product, product, tile_corner, turns
+from .tiles import ProductTile
+
+
+@triton.jit
+def _repeated(table: tl.tensor, TIMES: tl.constexpr) -> tl.tensor:
+    ROWS: tl.constexpr = table.shape[0]
+    COLS: tl.constexpr = table.shape[1]
+    return table[:, None, :].broadcast_to(ROWS, TIMES, COLS).reshape(ROWS, TIMES * COLS)
+
+
+@triton.jit(do_not_specialize=["rows", "parts", "tokens"])
+def thinker_qkv_rope(
+    x: tl.tensor_descriptor,
+    weight: tl.tensor_descriptor,
+    out: tl.tensor_descriptor,
+    rows: tl.tensor,
+    squares_ptr: tl.tensor,
+    parts: tl.tensor,
+    cos_ptr: tl.tensor,
+    sin_ptr: tl.tensor,
+    tokens: tl.tensor,
+    HALF_HEAD: tl.constexpr,
+    EPS: tl.constexpr,
+    DEPTH: tl.constexpr,
+    COLS: tl.constexpr,
+    PERSISTENT: tl.constexpr,
+    DEPENDENT: tl.constexpr,
+) -> None:
+    TILE_ROWS: tl.constexpr = out.block_shape[0]
+    TILE_COLS: tl.constexpr = out.block_shape[1]
+    HEADS: tl.constexpr = TILE_COLS // (2 * HALF_HEAD)
+    await_inputs(DEPENDENT)
+    for turn in tl.range(turns(out, rows, COLS, PERSISTENT), flatten=PERSISTENT):
+        top, left = tile_corner(out, turn, COLS)
+        row = top + tl.arange(0, TILE_ROWS)
+        factor = norm_factor(squares_ptr, parts, row, rows, DEPTH, EPS)
+        qkv = product(x, weight, top, left, DEPTH) * factor
+
+        angle = (row % tokens)[:, None] * HALF_HEAD + tl.arange(0, HALF_HEAD)[None, :]
+        cos, sin = _repeated(tl.load(cos_ptr + angle), 2 * HEADS), _repeated(tl.load(sin_ptr + angle), 2 * HEADS)
+        # Channels j and j + HALF_HEAD lie in the same thread of the accumulator, so this swap moves no data.
+        first, second = (qkv * sin).reshape(TILE_ROWS, HEADS, 2, HALF_HEAD).permute(0, 1, 3, 2).split()
+        swapped = tl.join(-second, first).permute(0, 1, 3, 2).reshape(TILE_ROWS, TILE_COLS)
+        is_value = left + tl.arange(0, TILE_COLS)[None, :] >= COLS // 3 * 2
+        out.store([top, left], tl.where(is_value, qkv, qkv * cos + swapped).to(out.dtype))
+
+
+def qkv_rope(h: Stream, weight: Tensor, cos: Tensor, sin: Tensor, tile: ProductTile) -> Tensor:
+    """(rows, 3 × width), queries and keys rotated. The tables are (tokens, head_dim / 2); a tile holds whole heads."""
+    tokens, half_head = cos.shape
+    out = h.values.new_empty(len(h.values), len(weight))
+    arguments = (h.squares, h.parts, cos, sin, tokens)
+    launch_product(thinker_qkv_rope, h.values, weight, out, tile, *arguments, HALF_HEAD=half_head, EPS=h.eps)
+    return out
