@@ -1,0 +1,30 @@
+"""Recursive reasoners on fused kernels inside CUDA graphs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import reference, tasks
+from .engine import BackendError, KernelMismatchError, SlowPathWarning, Thinker
+
+if TYPE_CHECKING:
+    from .sampling import PaThPipeline, Schedule, load_pipeline
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "KernelMismatchError",
+    "PaThPipeline",
+    "Schedule",
+    "SlowPathWarning",
+    "Thinker",
+    "load_pipeline",
+    "reference",
+    "tasks",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # diffusers takes seconds to import, and somebody who only wants the Thinker should not wait for it.
+    if name in __all__:
+        return getattr(importlib.import_module(".sampling", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,14 +11,49 @@ if not torch.cuda.is_available():
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_configure(config):
+    # The reference has to be as exact as its dtype, or the error rule would allow the kernels too much.
+    torch.backends.cudnn.allow_tf32 = False
+    if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+        torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("hopper"):
+        from path_fast.kernels import hopper
+
+        if obstacle := hopper.obstacle(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")):
+            pytest.skip(obstacle)
 
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _run_time_loop_bounds():
+    """Triton 3.6's interpreter calls int() on an array of one element, which NumPy 2.4 refuses."""
+    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    original = interpreter._patch_lang_tensor
+
+    def patched(tensor, scope):
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(interpreter, "_patch_lang_tensor", patched)
+        yield
+
+
+@pytest.fixture
+def poisoned():
+    """Every `torch.empty` starts as NaN, so an element that a kernel fails to write cannot pass."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture(scope="session")

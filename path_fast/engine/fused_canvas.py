@@ -1,0 +1,124 @@
+"""The canvas on fused kernels, with the adapter and the guided Painter step each in a CUDA graph."""
+
+import copy
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..reference.adapter import Controls
+from . import fused_steering, fused_unet
+from .canvas import GUIDED, NULL, Canvas
+from .graphs import GraphCache, addresses, padded_batch
+from .ranges import span
+from .self_check import check_once, noise
+
+
+class Buffers(NamedTuple):
+    x_t: Tensor
+    t: Tensor
+    logits: list[Tensor]  # these three have an entry for each branch
+    controls: list[Controls]
+    pictures: list[Tensor]
+
+    @classmethod
+    def allocate(cls, plain: Canvas, batch: int) -> "Buffers":
+        like, size = plain.unet.conv_in.weight, plain.adapter.image_size
+        x_t = like.new_zeros(batch, plain.unet.conv_in.in_channels, size, size)
+        code = (plain.encoder.grid**2, plain.adapter.in_channels)
+        return cls(
+            x_t,
+            like.new_zeros(1, dtype=torch.int64),
+            [like.new_zeros(rows, *code) for rows in (batch, 1)],
+            [fused_steering.empty_controls(plain.adapter, rows, like) for rows in (batch, 1)],
+            [torch.empty_like(x_t), torch.empty_like(x_t)],
+        )
+
+
+class FusedCanvas(Canvas):
+    def __init__(self, plain: Canvas, backend: str, buffers: Buffers, cache: GraphCache[Buffers] | None = None) -> None:
+        super().__init__(plain.encoder, plain.adapter, plain.unet)
+        self._backend, self._buffers, self._cache = backend, buffers, cache
+        self._weights = addresses(self.adapter, self.unet)
+
+    def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
+        return fused_steering.encode(self.encoder, puzzle, x_t, t)
+
+    def steer(self, branch: int, logits: Tensor) -> None:
+        fixed_logits, controls = self._buffers.logits[branch], self._buffers.controls[branch]
+        fixed_logits[: len(logits)].copy_(logits)
+        self._run(("steer", branch), lambda: fused_steering.steer(self._backend, self.adapter, fixed_logits, controls))
+        self._controls[branch] = controls
+
+    def paint(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
+        buffers, branches = self._buffers, tuple(sorted(self._controls))
+
+        def work() -> None:
+            with span("down path"):
+                trunk = fused_unet.descend(self._backend, self.unet, buffers.x_t, buffers.t)
+            mid_shift = self.adapter.timestep_mlp(buffers.t)
+            for branch in branches:
+                with span("up path"):
+                    picture = fused_unet.ascend(self._backend, self.unet, trunk, self._controls[branch], mid_shift)
+                    buffers.pictures[branch].copy_(picture)
+
+        buffers.x_t[: len(x_t)].copy_(x_t)
+        buffers.t.copy_(t)
+        self._run(("paint", branches), work)
+        return [buffers.pictures[branch][: len(x_t)].clone() for branch in branches]
+
+    def _run(self, name: Hashable, work: Callable[[], None]) -> None:
+        if self._cache is None:
+            work()
+        else:
+            self._cache.run((name, self._backend, self._weights), work)
+
+
+@contextmanager
+def fused_canvas(plain: Canvas, backend: str, batch: int, cache: GraphCache[Buffers] | None) -> Iterator[Canvas]:
+    """A canvas for up to `batch` pictures, which runs without graphs if there is no `cache`."""
+    like = plain.unet.conv_in.weight
+    with torch.cuda.device_of(like):
+        _check(plain, backend)
+        if cache is None:
+            yield FusedCanvas(plain, backend, Buffers.allocate(plain, batch))
+            return
+        batch = padded_batch(batch)
+        shape = (batch, like.dtype, _architecture(plain))
+        with cache.borrow(like.device, shape, lambda: Buffers.allocate(plain, batch)) as buffers:
+            yield FusedCanvas(plain, backend, buffers, cache)
+
+
+def _architecture(plain: Canvas) -> Hashable:
+    shapes = (p.shape for part in (plain.encoder, plain.adapter, plain.unet) for p in part.parameters())
+    return (plain.adapter.image_size, plain.encoder.grid, *shapes)
+
+
+def _check(plain: Canvas, backend: str) -> None:
+    """One guided step on two pictures."""
+    like = plain.unet.conv_in.weight
+
+    def compare(use: Callable[[Canvas, Buffers], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        encoder, adapter, unet = copy.deepcopy((plain.encoder, plain.adapter, plain.unet))
+        exact = Canvas(encoder.double(), adapter.double(), unet.double())
+        same = Canvas(plain.encoder, plain.adapter, plain.unet)
+        shapes = Buffers.allocate(plain, 2)
+        return use(FusedCanvas(plain, backend, shapes), shapes), use(same, shapes), use(exact, shapes)
+
+    def pictures(canvas: Canvas, shapes: Buffers) -> Tensor:
+        return noise(2, *shapes.x_t.shape, like=like).to(canvas.unet.conv_in.weight.dtype)
+
+    def encode(canvas: Canvas, shapes: Buffers) -> Tensor:
+        puzzle, x_t = pictures(canvas, shapes)
+        return canvas.encode(puzzle, x_t, torch.full_like(shapes.t, 50))
+
+    def paint(canvas: Canvas, shapes: Buffers) -> Tensor:
+        for branch in (GUIDED, NULL):
+            canvas.steer(branch, noise(*shapes.logits[branch].shape, like=like).to(canvas.unet.conv_in.weight.dtype))
+        return torch.stack(canvas.paint(pictures(canvas, shapes)[0], torch.full_like(shapes.t, 50)))
+
+    setup = (backend, like.device, like.dtype, _architecture(plain))
+    check_once("encoder", setup, lambda: compare(encode))
+    check_once("Painter", setup, lambda: compare(paint))

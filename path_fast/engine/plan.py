@@ -1,0 +1,65 @@
+"""Which kernel, with which tile, runs each of a block's five operations."""
+
+import functools
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..kernels.launch import card
+from ..kernels.tiles import AttentionTile, HopperTile, ProductTile
+
+MEASURED = Path(__file__).with_name("plans_sm90.json")  # written by `python -m bench.tune`
+MEASURED_WIDTH, MEASURED_HEAD_DIM = 512, 64
+
+
+class Plan(NamedTuple):
+    """A tile's type says which kernel takes it."""
+
+    qkv: ProductTile | HopperTile
+    attention: AttentionTile | str  # or the name of a library's attention: "sdpa" or "flash"
+    out: ProductTile | HopperTile
+    gate_up: ProductTile | HopperTile
+    down: ProductTile | HopperTile
+
+
+@functools.lru_cache(maxsize=256)
+def make_plan(backend: str, device: torch.device, dtype: torch.dtype, shape: tuple[int, ...], head_dim: int) -> Plan:
+    batch, tokens, width = shape
+    measured = (card(device).capability, dtype.itemsize, width, head_dim) == (90, 2, MEASURED_WIDTH, MEASURED_HEAD_DIM)
+    if not measured:
+        return portable_plan(batch * tokens, width, head_dim, dtype)
+
+    def rows_apart(entry: dict[str, Any]) -> float:
+        return abs(math.log(entry["batch"] * entry["tokens"] / (batch * tokens)))
+
+    def tokens_apart(entry: dict[str, Any]) -> tuple[float, float]:
+        return abs(math.log(entry["tokens"] / tokens)), rows_apart(entry)
+
+    products, attention = (_parse(min(_entries(), key=apart)[backend]) for apart in (rows_apart, tokens_apart))
+    return products._replace(attention=attention.attention)
+
+
+def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype) -> Plan:
+    """Tiles for shapes and cards that were not measured. They fit the 99 KB of shared memory of the smallest card."""
+    wide = head_dim > 64 or width > 1024  # a tile holds whole heads, and a row has at most 16 parts
+    if dtype == torch.float32:
+        tile = ProductTile(32, 128 if wide else 64, 32, warps=4, stages=2)
+        return Plan(tile, AttentionTile(32, 32, warps=4, stages=1), tile, tile, tile)
+    if rows > 2048:
+        tile = ProductTile(128, 128, 32, warps=8, stages=4)
+    else:
+        tile = ProductTile(64, 128 if wide else 64, 64, warps=4, stages=3)
+    return Plan(tile, AttentionTile(64, 64, warps=4), tile, tile, tile)
+
+
+@functools.cache
+def _entries() -> list[dict[str, Any]]:
+    return json.loads(MEASURED.read_text())["plans"]
+
+
+def _parse(fields: dict[str, list[Any]]) -> Plan:
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in (ProductTile, HopperTile, AttentionTile, str)}
+    return Plan(*(kinds[fields[operation][0]](*fields[operation][1:]) for operation in Plan._fields))

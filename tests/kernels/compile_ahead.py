@@ -1,0 +1,75 @@
+"""Compiles, with no GPU, the Triton kernels that the shipped model launches on one architecture.
+
+    python tests/kernels/compile_ahead.py 90
+
+The engine itself runs, on tensors without storage, so the kernels get exactly the arguments that a GPU would see.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from path_fast import PaThPipeline, reference
+from path_fast.engine import plan
+from path_fast.engine.canvas import GUIDED, Canvas
+from path_fast.engine.fused_canvas import Buffers, FusedCanvas
+from path_fast.engine.recursion import recurse
+from path_fast.kernels import launch
+from path_fast.sampling.pipeline import SHIPPED
+
+META = torch.device("meta")
+
+
+def pretend(capability):
+    """From here on a launch compiles its kernel, adds it to the returned set, and runs nothing."""
+    kernels, target = set(), GPUTarget("cuda", capability, 32)
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
+    )
+    triton.runtime.driver.set_active(driver)
+    launch.card = plan.card = lambda _: launch.Card(capability, 132)
+    triton.JITFunction.__getitem__ = lambda kernel, grid: (
+        lambda *args, **named: kernels.add(kernel.warmup(*args, grid=grid, **named))
+    )
+    return kernels
+
+
+def think(batch, tokens):
+    c = torch.empty(batch, tokens, 512, device=META, dtype=torch.bfloat16)
+    recurse(reference.Thinker().to(c), plan.make_plan("triton", META, c.dtype, c.shape, 64), c, c, c, 1, 2)
+
+
+def paint():
+    pipe = PaThPipeline.from_pretrained(SHIPPED, dtype=torch.bfloat16).to(META)
+    plain = Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
+    buffers = Buffers.allocate(plain, 2)
+    canvas = FusedCanvas(plain, "triton", buffers)
+    canvas.encode(buffers.x_t, buffers.x_t, buffers.t)
+    canvas.steer(GUIDED, buffers.logits[GUIDED])
+    canvas.paint(buffers.x_t, buffers.t)
+
+
+def describe(kernel):
+    with tempfile.NamedTemporaryFile() as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+    products = re.findall(r"\b(wgmma|tcgen05|mma)\.(?:mma|sync)", kernel.asm["ptx"])
+    spilled = int(re.search(r"STACK:(\d+)", usage)[1])
+    return {"name": kernel.name, "shared": kernel.metadata.shared, "spilled": spilled, "products": sorted({*products})}
+
+
+if __name__ == "__main__":
+    compiled = pretend(int(sys.argv[1]))
+    with torch.no_grad():
+        for shape in ((1, 81), (256, 81), (32, 916)):
+            think(*shape)
+        paint()
+    print(json.dumps([describe(kernel) for kernel in compiled]))

@@ -1,0 +1,28 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}  # the most that one block can have
+PRODUCTS = {"thinker_qkv_rope", "thinker_attention", "thinker_residual_product", "thinker_swiglu"}
+
+
+@pytest.mark.parametrize("capability", SHARED_KIB)
+def test_every_triton_kernel_compiles_and_fits(capability):
+    environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": f"{ROOT}:{os.environ.get('PYTHONPATH', '')}"}
+    command = [sys.executable, Path(__file__).with_name("compile_ahead.py"), str(capability)]
+    kernels = json.loads(subprocess.check_output(command, env=environment))
+
+    sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
+    assert len({kernel["name"] for kernel in kernels}) == sources.count("    await_inputs(DEPENDENT)")
+    for kernel in kernels:
+        assert kernel["shared"] <= SHARED_KIB[capability] * 1024, kernel
+        assert kernel["spilled"] <= 64, kernel
+        if kernel["name"] in PRODUCTS:
+            assert kernel["products"], kernel
+        if kernel["name"] in PRODUCTS - {"thinker_attention"} and capability == 90:
+            assert kernel["products"] == ["wgmma"], kernel
