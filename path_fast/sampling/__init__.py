@@ -1,0 +1,7 @@
+"""Solving puzzles: the diffusers pipeline, its thinking schedules and their cost."""
+
+from .pipeline import PaThPipeline, load_pipeline
+from .schedule import Schedule
+from .steering import Steering
+
+__all__ = ["PaThPipeline", "Schedule", "Steering", "load_pipeline"]

@@ -1,0 +1,62 @@
+"""What a solve costs: 2 FLOPs to a multiply-add, in convolutions, products and attention only."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from ..reference import painter
+from ..reference.blocks import rope_tables
+from .schedule import Schedule
+from .steering import Steering
+
+Result = TypeVar("Result")
+
+
+class Flops(NamedTuple):
+    """For one puzzle."""
+
+    authors: float  # as the paper counts: every branch of guidance runs in full
+    executed: float  # what the pipeline runs, less the rows and tiles that pad its kernels
+
+
+class PartFlops(NamedTuple):
+    """One pass of one sample through each part."""
+
+    encoder: int
+    supervision_step: int
+    adapter: int
+    descend: int
+    ascend: int
+
+
+def count_parts(steering: Steering, unet: Any) -> PartFlops:
+    """Counted on weightless twins, so it takes no memory and does not depend on the backend."""
+    calls = steering.thinker.h_cycles * (steering.thinker.l_cycles + 1)
+    with torch.device("meta"), torch.no_grad():
+        steering, unet = Steering.from_config(steering.config), type(unet).from_config(unet.config)
+        config, thinker, t = steering.config, steering.thinker, torch.zeros(1, dtype=torch.int64)
+        x = torch.zeros(1, config.image_channels, config.image_size, config.image_size)
+        c, encoder = _count(steering.encoder, x, x, t)
+        _, network = _count(thinker.L_level, c, c, rope_tables(c.shape[1], thinker.head_dim, c.device))
+        controls, adapter = _count(steering.adapter, thinker.lm_head(c))
+        trunk, descend = _count(painter.descend, unet, x, t)
+        _, ascend = _count(painter.ascend, unet, trunk, controls, steering.adapter.timestep_mlp(t))
+    return PartFlops(encoder, calls * network, adapter, descend, ascend)
+
+
+def count_solve(parts: PartFlops, schedule: Schedule, guided: bool, batch: int, encoder_sees_t: bool) -> Flops:
+    def thinking(thinks: tuple[int, ...], once_a_think: int) -> int:
+        return sum(once_a_think + n_sup * parts.supervision_step for n_sup in thinks if n_sup > 0)
+
+    steps, branches, around = len(schedule.thinks), 1 + guided, parts.encoder + parts.adapter
+    one_branch = thinking(schedule.thinks, parts.encoder) + steps * (parts.adapter + parts.descend + parts.ascend)
+    null = thinking(schedule.null_thinks(encoder_sees_t), around) / batch if guided else 0
+    executed = thinking(schedule.thinks, around) + null + steps * (parts.descend + branches * parts.ascend)
+    return Flops(branches * one_branch, executed)
+
+
+def _count(function: Callable[..., Result], *args: Any) -> tuple[Result, int]:
+    with FlopCounterMode(display=False) as counter:
+        return function(*args), counter.get_total_flops()

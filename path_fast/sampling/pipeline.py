@@ -1,0 +1,188 @@
+"""PaTh as a diffusers pipeline."""
+
+import copy
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from diffusers import DDIMScheduler, DDPMScheduler, DiffusionPipeline, ImagePipelineOutput, UNet2DModel
+from diffusers.image_processor import VaeImageProcessor
+from diffusers.utils.torch_utils import randn_tensor
+from PIL.Image import Image
+from torch import Tensor
+
+from ..engine import Thinker
+from ..engine.backend import Backend, check_settings, choose, default_device, default_dtype
+from ..engine.canvas import Canvas
+from ..engine.graphs import GraphCache
+from ..engine.painter_limits import unsupported
+from .denoise import denoise
+from .flops import Flops, count_parts, count_solve
+from .schedule import Schedule
+from .steering import Steering
+
+SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
+
+
+class PaThPipeline(DiffusionPipeline):
+    """Paints the solutions of puzzles that are given as pictures.
+
+    `scheduler` is a `DDIMScheduler` or a `DDPMScheduler`. `last_backend` tells what the latest call's encoder, adapter
+    and Painter ran on, and `thinker.last_backend` the same for the Thinker.
+    """
+
+    def __init__(self, steering: Steering, painter: UNet2DModel, scheduler: DDIMScheduler | DDPMScheduler) -> None:
+        super().__init__()
+        ours = (tuple(steering.config.painter_widths), steering.config.painter_layers_per_block)
+        theirs = (tuple(painter.config.block_out_channels), painter.config.layers_per_block)
+        if ours != theirs:
+            raise ValueError(f"the adapter is for a Painter of widths and layers {ours}, but this one has {theirs}")
+        self.register_modules(steering=steering.eval(), painter=painter.eval(), scheduler=scheduler)
+        self.last_backend: Backend | None = None
+        self._cache: GraphCache[Any] = GraphCache(capacity=2)
+
+    @property
+    def thinker(self) -> Thinker:
+        return self.steering.thinker
+
+    def run_on(self, backend: str = "auto", graphs: bool = True, attention: str | None = None) -> Self:
+        """Choose how the whole pipeline runs. The arguments are those of `path_fast.Thinker`."""
+        check_settings(backend, attention)
+        self.thinker.backend, self.thinker.graphs, self.thinker.attention = backend, graphs, attention
+        return self
+
+    def release_graphs(self) -> None:
+        """Give back the GPU memory that cached graphs hold. Later calls capture them again."""
+        self.thinker.release_graphs()
+        self._cache.shrink(0)
+
+    @torch.no_grad()
+    def __call__(
+        self,
+        puzzles: Tensor | Image | Sequence[Image],
+        schedule: str | Schedule | None = None,
+        num_inference_steps: int | None = None,
+        n_sup: int | None = None,
+        guidance_scale: float = 2.0,
+        generator: torch.Generator | list[torch.Generator] | None = None,
+        output_type: str = "pt",
+        return_dict: bool = True,
+    ) -> ImagePipelineOutput:
+        """Solve `puzzles`, which are (batch, channels, size, size) in [0, 1], or PIL pictures.
+
+        - `schedule`: "standard" (the default on a GPU), "efficient", "quick" (the default elsewhere) or a `Schedule`.
+        - `num_inference_steps`, `n_sup`: the denoising steps and supervision steps of a named schedule.
+        - `guidance_scale`: 1 turns guidance off.
+        - `generator`: the source of the noise, or a list with one for each puzzle.
+        - `output_type`: `.images` is "pt" (fp32 in [0, 1], shaped like `puzzles`), "np" or "pil".
+        """
+        schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
+        if not isinstance(self.scheduler, DDIMScheduler | DDPMScheduler):
+            raise TypeError(f"the scheduler must be DDIM or DDPM, got {type(self.scheduler).__name__}")
+        if output_type not in ("pt", "np", "pil"):
+            raise ValueError(f"output_type must be 'pt', 'np' or 'pil', got {output_type!r}")
+        if not math.isfinite(guidance_scale):
+            raise ValueError(f"guidance_scale must be finite, got {guidance_scale}")
+        puzzles = self._as_batch(puzzles)
+        if isinstance(generator, list) and len(generator) != len(puzzles):
+            raise ValueError(f"got {len(generator)} generators for {len(puzzles)} puzzles")
+
+        x_t = randn_tensor(puzzles.shape, generator or None, puzzles.device, torch.float32)
+        if len(puzzles) > 0:
+            scheduler = copy.copy(self.scheduler)  # its timesteps belong to this call, and threads may share a pipeline
+            with self._canvas(len(puzzles)) as canvas, self.progress_bar(total=len(schedule.thinks)) as bar:
+                steps = denoise(canvas, self.thinker, scheduler, puzzles, x_t, schedule, guidance_scale, generator)
+                for x_t in _paced(steps):  # noqa: B007
+                    bar.update()
+        images = VaeImageProcessor(do_normalize=False).postprocess(x_t.clamp(0, 1), output_type)
+        return ImagePipelineOutput(images=images) if return_dict else (images,)
+
+    def make_schedule(
+        self, schedule: str | Schedule | None = None, num_inference_steps: int | None = None, n_sup: int | None = None
+    ) -> Schedule:
+        """The schedule that a call with these arguments follows."""
+        if not isinstance(schedule, Schedule):
+            name = ("standard" if self.device.type == "cuda" else "quick") if schedule is None else schedule
+            schedule = Schedule.named(name, self.thinker.n_sup if n_sup is None else n_sup, num_inference_steps)
+        elif num_inference_steps is not None or n_sup is not None:
+            raise ValueError("a Schedule already fixes num_inference_steps and n_sup")
+        if len(schedule.thinks) > (limit := self.scheduler.config.num_train_timesteps):
+            raise ValueError(f"the Painter knows at most {limit} denoising steps, got {len(schedule.thinks)}")
+        return schedule
+
+    def flops(self, schedule: str | Schedule | None = None, guidance_scale: float = 2.0, batch: int = 1) -> Flops:
+        """The cost of one puzzle, by the authors' count and as executed. A `batch` shares one null branch."""
+        parts, sees_t = count_parts(self.steering, self.painter), self.steering.config.encoder_timestep
+        return count_solve(parts, self.make_schedule(schedule), guidance_scale != 1, batch, sees_t)
+
+    def _canvas(self, batch: int) -> AbstractContextManager[Canvas]:
+        plain = Canvas(self.steering.encoder, self.steering.adapter, self.painter)
+        self.last_backend = choose(self.thinker.backend, self.device, self.painter.dtype, unsupported(plain))
+        if self.last_backend.name == "reference":
+            return nullcontext(plain)
+        from ..engine.fused_canvas import fused_canvas
+
+        graphed = self.thinker.graphs and self.device.type == "cuda"
+        return fused_canvas(plain, self.last_backend.name, batch, self._cache if graphed else None)
+
+    def _as_batch(self, given: Tensor | Image | Sequence[Image]) -> Tensor:
+        channels, size = self.steering.config.image_channels, self.steering.config.image_size
+        grey = channels == 1
+        reader = VaeImageProcessor(False, do_normalize=False, do_convert_grayscale=grey, do_convert_rgb=not grey)
+        puzzles: Tensor = given if isinstance(given, Tensor) else reader.preprocess(given)
+        if puzzles.shape[1:] != (channels, size, size) or not puzzles.is_floating_point():
+            raise ValueError(
+                f"puzzles must be float pictures of shape (batch, {channels}, {size}, {size}), "
+                f"got {puzzles.dtype} {tuple(puzzles.shape)}"
+            )
+        if not ((puzzles >= 0) & (puzzles <= 1)).all():
+            raise ValueError(f"pixels must lie in [0, 1], got {puzzles.min():.3g} to {puzzles.max():.3g}")
+        return puzzles.to(self.device, self.painter.dtype)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """As in diffusers, but weights are read from safetensors alone, so nothing is ever unpickled."""
+        pipe = super().from_pretrained(os.fspath(pretrained_model_name_or_path), **kwargs | {"use_safetensors": True})
+        for model in (pipe.steering, pipe.painter):
+            if missing := [name for name, parameter in model.named_parameters() if parameter.is_meta]:
+                raise ValueError(f"{pretrained_model_name_or_path} lacks {len(missing)} weights, such as {missing[0]}")
+        return pipe
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
+        """As in diffusers, but no file in the folder is replaced until all the new ones are written."""
+        if not kwargs.get("safe_serialization", True):
+            raise ValueError("a PaThPipeline is stored as safetensors only")
+        target = Path(save_directory).resolve()
+        target.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".saving-", dir=target) as scratch:
+            staged = Path(scratch, target.name)
+            super().save_pretrained(str(staged), **kwargs)
+            # The index comes last: a folder that has one is complete.
+            for file in sorted(staged.rglob("*.*"), key=lambda file: file.name == self.config_name):
+                destination = target / file.relative_to(staged)
+                destination.parent.mkdir(exist_ok=True)
+                shutil.copymode(staged / self.config_name, file)  # safetensors makes its files private to their owner
+                file.replace(destination)
+
+
+def load_pipeline(device: str | torch.device | None = None, dtype: torch.dtype | None = None) -> PaThPipeline:
+    """The shipped Sudoku model: by default in bf16 on the GPU if there is one, else in fp32 on the CPU."""
+    device = default_device() if device is None else torch.device(device)
+    return PaThPipeline.from_pretrained(SHIPPED, dtype=dtype or default_dtype(device)).to(device)
+
+
+def _paced(steps: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Stay one step ahead of the GPU: enough to keep it busy, while the progress bar and Ctrl-C stay truthful."""
+    previous = None
+    for picture in steps:
+        if previous is not None:
+            previous.synchronize()
+        if picture.is_cuda:
+            previous = torch.cuda.current_stream(picture.device).record_event()
+        yield picture

@@ -1,0 +1,67 @@
+"""How long the Thinker thinks at each denoising step."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+NAMES = ("standard", "efficient", "quick")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`thinks[i]` supervision steps at denoising step i. Where that is 0, the Painter follows the last logits.
+
+    With `carry`, each think goes on from the state that the one before it left; without, it starts afresh.
+    """
+
+    thinks: tuple[int, ...]
+    carry: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "thinks", tuple(self.thinks))
+        if not self.thinks or not all(isinstance(n, int) and n >= 0 for n in self.thinks) or self.thinks[0] == 0:
+            raise ValueError(
+                f"a schedule is one count of supervision steps a denoising step, the first above 0: {self}"
+            )
+
+    @classmethod
+    def standard(cls, n_sup: int = 16, steps: int = 20) -> "Schedule":
+        """The paper's: a fresh think at every step."""
+        return cls((n_sup,) * steps)
+
+    @classmethod
+    def efficient(cls, n_sup: int = 16, steps: int = 20) -> "Schedule":
+        """The paper's cheaper one: the standard budget is heaped on the early steps, and the later half is dropped."""
+        budget = sum(cls.standard(n_sup, steps).thinks)
+        low = max(1, round(n_sup / 3))
+        high = max(low + 1, 3 * n_sup)
+        bell = [math.exp(-0.5 * ((i - 0.1 * (steps - 1)) / (0.2 * steps)) ** 2) for i in range(steps)]
+        weights = [low + (high - low) * height for height in bell]
+        thinks = [max(1, round(weight * budget / sum(weights))) for weight in weights]
+        largest_first = itertools.cycle(sorted(range(steps), key=lambda i: -thinks[i]))
+        while excess := sum(thinks) - budget:
+            i = next(largest_first)
+            thinks[i] = max(1, thinks[i] - 1) if excess > 0 else thinks[i] + 1
+        thinking = max(1, steps // 2)
+        return cls((*thinks[:thinking], *[0] * (steps - thinking)), carry=True)
+
+    @classmethod
+    def quick(cls, n_sup: int = 16, steps: int = 5) -> "Schedule":
+        """One think, and then only painting. It is not from the paper."""
+        return cls(tuple(n_sup if step == 0 else 0 for step in range(steps)))
+
+    @classmethod
+    def named(cls, name: str, n_sup: int = 16, steps: int | None = None) -> "Schedule":
+        if name not in NAMES:
+            raise ValueError(f"schedule must be one of {', '.join(NAMES)}; got {name!r}")
+        return getattr(cls, name)(n_sup) if steps is None else getattr(cls, name)(n_sup, steps)
+
+    def null_thinks(self, encoder_sees_t: bool) -> tuple[int, ...]:
+        """The same for the null branch of guidance. Its input is constant, so it skips thinks that would repeat."""
+        if self.carry or encoder_sees_t:
+            return self.thinks
+        thinks, latest = [], 0
+        for n_sup in self.thinks:
+            thinks.append(0 if n_sup == latest else n_sup)
+            latest = n_sup or latest
+        return tuple(thinks)

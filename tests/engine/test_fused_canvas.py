@@ -1,0 +1,81 @@
+import pytest
+import torch
+from miniature import miniature, pictures
+from support import BACKENDS, DEVICE, DTYPE, assert_matches, randn
+
+import path_fast
+from path_fast.engine import fused_unet, self_check
+from path_fast.engine.canvas import GUIDED, NULL, Canvas
+from path_fast.engine.fused_canvas import fused_canvas
+from path_fast.engine.graphs import GraphCache
+from path_fast.engine.painter_limits import unsupported
+
+
+def parts(pipe):
+    pipe = pipe.to(DEVICE, DTYPE, silence_dtype_warnings=True)
+    return pipe.steering.encoder, pipe.steering.adapter, pipe.painter
+
+
+def guided_step(canvas, logits, null_logits, x_t, t):
+    canvas.steer(GUIDED, logits)
+    canvas.steer(NULL, null_logits)
+    return torch.stack(canvas.paint(x_t, t))
+
+
+@torch.no_grad()
+def check(modules, backend, batch, cache=None):
+    encoder, adapter, _ = modules
+    puzzle, x_t = randn(2, batch, 1, adapter.image_size, adapter.image_size)
+    t = torch.tensor([35], device=DEVICE)
+    step = (3 * randn(batch, encoder.grid**2, 11), 3 * randn(1, encoder.grid**2, 11), x_t, t)
+    with fused_canvas(Canvas(*modules), backend, batch, cache) as canvas:
+        assert_matches(
+            canvas.encode(puzzle, x_t, t), lambda encoder, *inputs: encoder(*inputs), encoder, puzzle, x_t, t
+        )
+        assert_matches(
+            guided_step(canvas, *step), lambda *all: guided_step(Canvas(*all[:3]), *all[3:]), *modules, *step
+        )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.usefixtures("poisoned")
+def test_a_miniature_matches_the_reference(backend):
+    check(parts(miniature()), backend, batch=2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_shipped_model_matches_the_reference_through_graphs(backend):
+    modules, cache = parts(path_fast.load_pipeline()), GraphCache(2)
+    for batch in (1, 33, 34, 1):  # the last two are replays
+        check(modules, backend, batch, cache)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_no_add_or_concatenation_runs_in_the_up_path():
+    _, adapter, unet = parts(path_fast.load_pipeline())
+    trunk = fused_unet.descend("triton", unet, randn(2, 1, 144, 144), torch.tensor([35], device=DEVICE))
+    controls = adapter(randn(2, 81, 11))
+    *skips, mid = (control.permute(0, 2, 3, 1).contiguous() for control in (*controls.skips, controls.mid))
+    with torch.profiler.profile() as profile:
+        fused_unet.ascend("triton", unet, trunk, type(controls)(skips, mid), randn(1, 64))
+    names = [event.name for event in profile.events()]
+    assert "aten::cat" not in names
+    assert names.count("aten::add") == 1  # the last convolution's bias
+
+
+def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
+    monkeypatch.setattr(self_check, "_passed", set())
+    monkeypatch.setattr(fused_unet, "self_attention", lambda layer, x: x._replace(values=-x.values))
+    pipe = miniature().run_on("triton")
+    parts(pipe)
+    with pytest.raises(path_fast.KernelMismatchError, match="the fused Painter is wrong"):
+        pipe(pictures(1))
+
+
+def test_a_painter_that_cannot_be_fused_is_named():
+    encoder, adapter, unet = parts(miniature())
+    assert unsupported(Canvas(encoder, adapter, unet)) is None
+    unet.register_to_config(act_fn="gelu")
+    assert unsupported(Canvas(encoder, adapter, unet)) == "the fused Painter needs act_fn='silu', not 'gelu'"

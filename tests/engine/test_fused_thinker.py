@@ -1,0 +1,144 @@
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import BACKENDS, DEVICE, DTYPE, assert_matches, randn
+
+import path_fast
+from path_fast.engine import recursion, self_check
+from path_fast.engine.graphs import padded_batch
+
+SMALL = {"hidden_size": 64, "num_heads": 2, "num_layers": 2, "h_cycles": 1, "l_cycles": 2, "n_sup": 2}
+
+
+def pair(backend="triton", **settings):
+    fast = path_fast.Thinker(**settings, backend=backend).to(DEVICE)
+    plain = path_fast.reference.Thinker(**settings).to(DEVICE)
+    plain.load_state_dict(fast.state_dict())
+    return fast, plain
+
+
+@pytest.mark.parametrize("dtype", [DTYPE, torch.float32])
+@pytest.mark.usefixtures("poisoned")
+@torch.no_grad()
+def test_the_recursion_matches_the_reference(dtype):
+    (fast, plain), c = pair(**SMALL), randn(2, 19, 64, dtype=dtype)
+    out = fast(c)
+    assert fast.last_backend.name == "triton"
+    assert_matches(out.state.y, lambda plain, c: plain(c).state.y, plain, c)
+    assert_matches(out.state.z, lambda plain, c: plain(c).state.z, plain, c)
+    assert_matches(out.logits, lambda plain, c: plain(c).logits, plain, c)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("batch", "tokens"), [(1, 81), (7, 81), (37, 81), (256, 81), (5, 97), (40, 144), (9, 266), (1, 916), (12, 916)]
+)
+@torch.no_grad()
+def test_the_full_width_matches_the_reference(backend, batch, tokens):
+    (fast, plain), c = pair(backend, h_cycles=2, l_cycles=2, n_sup=1), randn(batch, tokens, 512)
+    first, replayed = fast(c).state.y, fast(c).state.y
+    assert fast.last_backend.name == backend
+    assert torch.equal(first, replayed)
+    assert_matches(replayed, lambda plain, c: plain(c).state.y, plain, c)
+
+
+@pytest.mark.parametrize(("hidden_size", "num_heads"), [(48, 3), (128, 1)])
+@torch.no_grad()
+def test_other_widths_and_heads(hidden_size, num_heads):
+    fast, plain = pair(hidden_size=hidden_size, num_heads=num_heads, num_layers=1, h_cycles=1, l_cycles=1, n_sup=1)
+    c = randn(1, 9, hidden_size)
+    assert_matches(fast(c).state.y, lambda plain, c: plain(c).state.y, plain, c)
+
+
+@torch.no_grad()
+def test_results_and_arguments_belong_to_the_caller():
+    fast, c = pair(**SMALL)[0], randn(9, 2, 64).transpose(0, 1)
+    first = fast(c, n_sup=1)
+    kept, kept_c = copy.deepcopy(first), c.clone()
+    second = fast(c, first.state, n_sup=1)
+    fast(randn(2, 9, 64), n_sup=1)
+    assert all(map(torch.equal, (*first.state, first.logits, c), (*kept.state, kept.logits, kept_c)))
+    assert torch.equal(second.logits, fast(c, n_sup=2).logits)
+
+
+def _swap_data(thinker, other):
+    for ours, theirs in zip(thinker.parameters(), other.parameters(), strict=True):
+        ours.data = theirs.data.clone()
+
+
+def _write_through_data(thinker, other):
+    for ours, theirs in zip(thinker.parameters(), other.parameters(), strict=True):
+        ours.data.copy_(theirs.data)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda thinker, other: thinker.load_state_dict(other.state_dict()),
+        lambda thinker, other: thinker.load_state_dict(other.state_dict(), assign=True),
+        _swap_data,
+        _write_through_data,
+    ],
+    ids=["load", "assign", "swap data", "write through data"],
+)
+@torch.no_grad()
+def test_outputs_follow_the_weights(change):
+    settings = SMALL | {"num_layers": 1, "l_cycles": 1, "n_sup": 1}
+    thinker, other, c = pair(**settings)[0], pair(**settings)[0], randn(1, 9, 64)
+    other.H_init, other.L_init = thinker.H_init, thinker.L_init
+    before = thinker(c).logits
+    change(thinker, other)
+    assert torch.equal(thinker(c).logits, other(c).logits)
+    assert not torch.equal(thinker(c).logits, before)
+
+
+@pytest.mark.filterwarnings("ignore::path_fast.SlowPathWarning")
+def test_gradients_come_from_the_reference():
+    def gradients(thinker):
+        c = given.clone().requires_grad_()
+        thinker(c).logits.square().sum().backward()
+        return [c.grad, *(parameter.grad for parameter in thinker.parameters())]
+
+    (fast, plain), given = pair(**SMALL), randn(2, 9, 64, dtype=torch.float32)
+    for ours, theirs in zip(gradients(fast), gradients(plain), strict=True):
+        assert self_check.relative_error(ours, theirs) < 1e-4
+    assert fast.last_backend.name == "triton"
+
+
+@torch.no_grad()
+def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
+    monkeypatch.setattr(self_check, "_passed", set())
+    monkeypatch.setattr(recursion, "gate", lambda *args, gate=recursion.gate: 1.1 * gate(*args))
+    with pytest.raises(path_fast.KernelMismatchError, match="the fused Thinker is wrong"):
+        pair(**SMALL)[0](randn(1, 9, 64))
+
+
+@torch.no_grad()
+def test_a_backend_that_cannot_run_says_why():
+    with pytest.raises(RuntimeError, match="heads of 16, 32, 64 or 128 channels, not 24"):
+        pair(hidden_size=48, num_heads=2)[0](randn(1, 9, 48))
+    with pytest.raises(ValueError, match="backend must be one of"):
+        path_fast.Thinker(backend="fastest")
+
+
+@torch.no_grad()
+def test_a_cpu_gets_the_reference():
+    thinker = path_fast.Thinker(**SMALL)
+    thinker(torch.randn(1, 9, 64))
+    assert thinker.last_backend == ("reference", "the fused kernels need a CUDA GPU, and the device is cpu")
+
+
+def test_padding_is_small_and_sizes_are_few():
+    assert [padded_batch(batch) for batch in (1, 7, 32, 37, 256, 257, 768)] == [1, 7, 32, 38, 256, 272, 768]
+    assert all(batch <= padded_batch(batch) < batch * 17 / 16 for batch in range(1, 5000))
+    assert len({padded_batch(batch) for batch in range(1, 1025)}) == 112
+
+
+def test_the_package_runs_without_triton():
+    program = "import sys; sys.modules['triton'] = None; import torch, path_fast; "
+    program += "print(path_fast.Thinker(32, 2, n_sup=1)(torch.randn(1, 4, 32)).logits.shape)"
+    assert "[1, 4, 11]" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout

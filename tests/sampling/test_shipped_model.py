@@ -1,0 +1,43 @@
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import BACKENDS
+
+import path_fast
+from path_fast.engine.self_check import relative_error
+from path_fast.reference import painter
+from path_fast.tasks import sudoku
+
+
+@pytest.fixture(scope="module")
+def pipe():
+    return path_fast.load_pipeline("cpu")
+
+
+@torch.no_grad()
+def test_every_part_reproduces_the_recorded_outputs(pipe, shared):
+    expected = load_file(shared / "weights" / "sudoku" / "expected.safetensors")
+    encoder, x_t, t = pipe.steering.encoder, expected["x_t"], expected["t"]
+    first, blank = pipe.thinker(expected["c"], n_sup=1), torch.zeros_like(x_t)
+    # The Thinker's weights are exact; the other parts were rounded to fp16.
+    assert relative_error(first.logits, expected["logits_1"]) < 1e-5
+    assert relative_error(pipe.thinker(expected["c"], first.state, n_sup=15).logits, expected["logits_16"]) < 1e-5
+    assert relative_error(encoder(expected["puzzle"], x_t, t), expected["c"]) < 5e-4
+    assert relative_error(pipe.thinker(encoder(blank, blank, t)).logits, expected["null_logits_16"]) < 5e-4
+    picture = painter.paint(pipe.painter, pipe.steering.adapter, expected["logits_16"], x_t, t)
+    assert relative_error(picture, expected["x0_steered"]) < 5e-4
+
+
+def test_flops_follow_the_authors_count(pipe):
+    assert pipe.flops("standard").authors == pytest.approx(16.08e12, rel=1e-3)
+    assert pipe.flops("efficient").authors == pytest.approx(13.71e12, rel=1e-3)
+    assert pipe.flops("standard", batch=256).executed == pytest.approx(8.25e12, rel=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_fused_path_solves_fresh_puzzles(backend):
+    pipe, (puzzles, _) = path_fast.load_pipeline().run_on(backend), sudoku.generate(200, seed=11)
+    grids = sudoku.load_judge().cuda().read(pipe(sudoku.render(puzzles), "quick").images)
+    assert pipe.last_backend.name == pipe.thinker.last_backend.name == backend
+    assert sudoku.is_solved(puzzles, grids).float().mean() >= 0.85
