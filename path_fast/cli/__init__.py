@@ -1,0 +1,22 @@
+"""The `path-fast` command: argument parsing and printing."""
+
+import sys
+
+import typer
+
+from .info import info
+from .solve import solve
+
+app = typer.Typer(
+    help="Recursive reasoners on fused kernels inside CUDA graphs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(solve)
+app.command()(info)
+
+
+def main() -> None:
+    sys.exit(app(prog_name="path-fast"))

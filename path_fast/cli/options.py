@@ -1,0 +1,59 @@
+"""Options that several commands share, and how a command refuses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import torch
+import typer
+from safetensors import SafetensorError
+
+from ..engine.backend import default_device, default_dtype
+
+if TYPE_CHECKING:
+    from ..sampling import PaThPipeline
+
+Model = Annotated[Path | None, typer.Option(help="A saved pipeline's folder. [default: the shipped model]")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. [default: the GPU if there is one]")]
+Dtype = Annotated[
+    Literal["bfloat16", "float16", "float32"] | None, typer.Option(help="[default: bfloat16 on a GPU, else float32]")
+]
+Backend = Annotated[Literal["auto", "cuda", "triton", "reference"], typer.Option(help="Which kernels run.")]
+Graphs = Annotated[bool, typer.Option(help="Without CUDA graphs, a profiler shows every range and launch.")]
+
+
+@contextmanager
+def refusing(*errors: type[Exception], about: object = None) -> Iterator[None]:
+    """Turn these errors into one line on standard error and exit status 2."""
+    try:
+        yield
+    except errors as error:
+        cause = " ".join(str(error).split())
+        typer.echo(f"path-fast: {cause}" if about is None else f"path-fast: {about}: {cause}", err=True)
+        raise typer.Exit(2) from error
+
+
+def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.device, torch.dtype]:
+    with refusing(RuntimeError, about=f"--device {device}"):
+        chosen = default_device() if device is None else torch.device(device)
+        if chosen.type not in ("cpu", "cuda"):
+            raise RuntimeError("expected cpu, cuda or cuda:N")
+        if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+            raise RuntimeError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    chosen = torch.empty(0, device=chosen).device  # "cuda" gets its index
+    return chosen, default_dtype(chosen) if dtype is None else getattr(torch, dtype)
+
+
+def load(model: Path | None, device: torch.device, dtype: torch.dtype) -> "PaThPipeline":
+    from diffusers.utils import logging
+
+    from ..sampling.pipeline import SHIPPED, PaThPipeline
+
+    logging.disable_progress_bar()
+    logging.set_verbosity(logging.CRITICAL)  # it logs an error before it raises the same one
+    folder = SHIPPED if model is None else model
+    with refusing(OSError, ValueError, RuntimeError, SafetensorError, about=folder):
+        if not (folder / PaThPipeline.config_name).is_file():  # or diffusers would look for it on a model hub
+            raise FileNotFoundError(f"not a saved pipeline: it has no {PaThPipeline.config_name}")
+        return PaThPipeline.from_pretrained(folder, dtype=dtype).to(device, silence_dtype_warnings=True)

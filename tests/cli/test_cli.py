@@ -1,0 +1,121 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from miniature import miniature
+from typer.testing import CliRunner
+
+from path_fast.cli import app, options
+from path_fast.tasks import sudoku
+
+PUZZLES, SOLUTIONS = sudoku.generate(2, seed=0)
+LINES = [sudoku.to_text(puzzle) for puzzle in PUZZLES]
+BRIEF = ["--n-sup", "1", "--steps", "1", "--guidance", "1", "--json", "--device", "cpu"]
+
+
+def run(*arguments, stdin=None):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], input=stdin)
+
+
+def records(result):
+    assert result.exit_code == 0, result.output
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_the_default_solves_a_puzzle_and_saves_its_picture(tmp_path):
+    command = [sys.executable, "-m", "path_fast", "solve", LINES[0].replace("0", "."), "--json", "--out", tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    (picture,) = tmp_path.iterdir()
+    solution = sudoku.to_text(SOLUTIONS[0])
+    assert json.loads(result.stdout) == {
+        "puzzle": LINES[0],
+        "solution": solution,
+        "solved": True,
+        "picture": str(picture),
+    }
+    assert sudoku.to_text(sudoku.load_judge().read(sudoku.read_picture(picture))) == solution
+    assert "solved 1 of 1" in result.stderr
+
+
+def test_a_file_and_standard_input_give_the_same_answers_in_order(tmp_path):
+    (tmp_path / "two.txt").write_text("\n".join(LINES))
+    from_file = records(run("solve", tmp_path / "two.txt", *BRIEF))
+    assert [record["puzzle"] for record in from_file] == LINES
+    assert records(run("solve", "-", *BRIEF, "--batch", 1, stdin="\n".join(LINES[::-1]))) == from_file[::-1]
+    assert records(run("solve", *BRIEF, "--limit", 1, stdin="\n".join(LINES))) == from_file[:1]
+
+
+def test_a_picture_is_a_puzzle(tmp_path):
+    sudoku.write_picture(sudoku.render(PUZZLES[:1])[0], tmp_path / "puzzle.PNG")
+    assert records(run("solve", tmp_path / "puzzle.PNG", *BRIEF, "--sampler", "ddpm"))[0]["puzzle"] == LINES[0]
+
+
+def test_a_valid_grid_that_drops_the_clues_is_not_solved(monkeypatch):
+    monkeypatch.setattr(sudoku.Judge, "read", lambda *_: SOLUTIONS[1:])
+    assert records(run("solve", LINES[0], *BRIEF))[0]["solved"] is False
+    assert "puzzle 1: NOT solved" in run("solve", LINES[0], *BRIEF[:6]).stdout
+
+
+def test_a_second_run_replaces_no_picture(tmp_path):
+    for seed in (0, 1):
+        records(run("solve", LINES[0], *BRIEF, "--out", tmp_path, "--seed", seed))
+    assert len(list(tmp_path.glob("0001-*.png"))) == 2
+
+
+def assert_refused(result, message):
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert len(result.stderr.strip().splitlines()) == 1
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "line 1: no puzzle found"),
+        (f"{LINES[0]}\n{LINES[1][:-1]}\n", "line 2: 80 cells"),
+        (f"{LINES[0]}\n\n11{'0' * 79}\n", "line 3: clues clash"),
+    ],
+)
+def test_a_bad_file_is_refused_by_line(tmp_path, text, message):
+    (tmp_path / "bad.txt").write_text(text)
+    assert_refused(run("solve", tmp_path / "bad.txt"), f"bad.txt, {message}")
+    assert_refused(run("solve", stdin=text), message)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.txt"], "missing.txt: No such file"),
+        (["missing.png"], "missing.png: No such file"),
+        ([LINES[0][:-1]], "the argument, line 1: 80 cells"),
+        ([LINES[0], "--device", "cuda:99"], "--device cuda:99"),
+        ([LINES[0], "--device", "abacus"], "--device abacus"),
+        ([LINES[0], "--model", "nowhere"], "not a saved pipeline"),
+        ([LINES[0], "--steps", "101"], "at most 100"),
+        ([LINES[0], "--backend", "cuda", "--device", "cpu"], "backend 'cuda' cannot run"),
+        ([LINES[0], "--out", __file__], "--out"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    assert_refused(run("solve", *arguments), message)
+
+
+def test_a_model_that_does_not_fit_or_is_damaged_is_refused(tmp_path):
+    miniature().save_pretrained(tmp_path)
+    assert_refused(run("solve", LINES[0], "--model", tmp_path), "shape (batch, 1, 16, 16)")
+    weights = tmp_path / "steering" / "diffusion_pytorch_model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-100])
+    assert_refused(run("solve", LINES[0], "--model", tmp_path), str(tmp_path))
+
+
+def test_a_cpu_defaults_to_fp32_and_one_think():
+    pipe = options.load(None, *options.device_and_dtype("cpu", None))
+    assert (pipe.painter.dtype, pipe.make_schedule().thinks) == (torch.float32, (16, 0, 0, 0, 0))
+
+
+def test_info_names_the_backend_and_the_reason():
+    lines = dict(line.split(maxsplit=1) for line in run("info", "--device", "cpu").stdout.splitlines())
+    assert (lines["backend"], lines["dtype"]) == ("reference", "float32")
+    assert "need a CUDA GPU" in lines["why"]

@@ -1,0 +1,39 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def build_wheel(tmp_path, path):
+    source = tmp_path / "source"
+    leave_out = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "__pycache__")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=leave_out)
+    program = f"from setuptools.build_meta import build_wheel; build_wheel({str(tmp_path)!r})"
+    subprocess.run([sys.executable, "-c", program], cwd=source, env=os.environ | {"PATH": path}, check=True)
+    return zipfile.ZipFile(next(tmp_path.glob("*.whl")))
+
+
+def test_a_wheel_built_with_a_broken_nvcc_runs_elsewhere(tmp_path):
+    (tmp_path / "nvcc").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "nvcc").chmod(0o755)
+    wheel = build_wheel(tmp_path, f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    names = set(wheel.namelist())
+    assert {"path_fast/kernels/attention.py", "path_fast/engine/plans_sm90.json"} <= names
+    assert not any(name.endswith(".so") or name.startswith("kernels") for name in names)
+
+    wheel.extractall(tmp_path / "site")
+    command = [sys.executable, "-m", "path_fast", "solve", "0" * 81, "--n-sup", "1", "--steps", "1", "--device", "cpu"]
+    assert "puzzle 1" in subprocess.check_output(command, cwd=tmp_path / "site", text=True)
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
+def test_the_cuda_kernels_compile_for_sm_90a(tmp_path):
+    library = build_wheel(tmp_path, os.environ["PATH"]).read("path_fast/kernels/libpath_fast.so")
+    assert b"thinker_product" in library
+    assert b"painter_conv" in library
