@@ -1,0 +1,1 @@
+"""Benchmarks (`pytest bench/ --benchmark-only`), and the scripts that tune kernels and measure accuracy."""

@@ -1,0 +1,122 @@
+"""How every benchmark is timed, and the closing table."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from tabulate import tabulate
+
+import path_fast
+from bench import records
+
+ON_GPU = torch.cuda.is_available()
+BASELINE = "baseline"
+_rows: list[dict[str, Any]] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--results", type=Path, help="write the closing table to this JSON file")
+
+
+def pytest_configure() -> None:
+    torch.backends.cudnn.benchmark = True
+    torch._dynamo.config.recompile_limit = 1000  # past the limit, a baseline would quietly run uncompiled
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("gpu") and not ON_GPU:
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shipped() -> path_fast.PaThPipeline:
+    pipe = path_fast.load_pipeline()
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
+
+
+@pytest.fixture
+def pipe(shipped: path_fast.PaThPipeline) -> Iterator[path_fast.PaThPipeline]:
+    yield shipped.run_on("auto")
+    shipped.release_graphs()
+
+
+@pytest.fixture
+def held() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+def _reserved() -> int:
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved() if ON_GPU else 0
+
+
+@pytest.fixture
+def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
+    """Times `call` by the wall clock, up to a synchronisation, after `warm_up` (by default two calls).
+
+    `call` does the work `repeats` times, and once it costs `flops`.
+    """
+    torch.manual_seed(0)
+    before = _reserved()
+
+    def run(
+        work: str,
+        contender: str,
+        call: Callable[[], Any],
+        flops: float,
+        rounds: int,
+        repeats: int = 1,
+        warm_up: Callable[[], Any] | None = None,
+    ) -> None:
+        def timed() -> None:
+            call()
+            if ON_GPU:
+                torch.cuda.synchronize()
+
+        (warm_up or call)()  # compiles and captures
+        _reserved()
+        if ON_GPU:
+            torch.cuda.reset_peak_memory_stats()
+        (warm_up or call)()
+        if ON_GPU:
+            torch.cuda.synchronize()
+        benchmark.group = work
+        benchmark.pedantic(timed, rounds=rounds)
+        if benchmark.disabled:
+            return
+        stats = benchmark.stats.stats
+        row = {"work": work, "contender": contender, "rounds": rounds}
+        row |= {name: float(f"{1e3 * getattr(stats, name) / repeats:.4g}") for name in ("median", "min", "max")}
+        row["tflops"] = round(flops * repeats / stats.median / 1e12, 2)
+        row["peak_mib"] = (torch.cuda.max_memory_reserved() - before) >> 20 if ON_GPU else None
+        benchmark.extra_info.update(row | records.machine())
+        _rows.append(row)
+
+    with torch.no_grad():
+        yield run
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if not _rows:
+        return
+    against = BASELINE if ON_GPU else "eager"
+    times = {row["work"]: row["median"] for row in _rows if row["contender"] == against}
+    table = [
+        (
+            *(row[name] for name in ("work", "contender", "median")),
+            *(row["tflops"] or None, row["peak_mib"]),
+            f"{times[row['work']] / row['median']:.2f}×" if row["work"] in times else None,
+        )
+        for row in sorted(_rows, key=lambda row: [other["work"] for other in _rows].index(row["work"]))
+    ]
+    terminalreporter.section(", ".join(records.machine().values()))
+    terminalreporter.line(tabulate(table, ("work", "contender", "ms", "TFLOP/s", "peak MiB", f"speed over {against}")))
+    if path := config.getoption("--results"):
+        records.write(path, "milliseconds", _rows)

@@ -1,0 +1,29 @@
+"""Results files: what was measured, and on what."""
+
+import datetime
+import json
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FORMAT_VERSION = 1
+
+
+def machine() -> dict[str, str]:
+    cpu = f"{platform.machine()} CPU, {len(os.sched_getaffinity(0))} cores"
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu
+    libraries = {name: version(name) for name in ("triton", "diffusers")}
+    return {"device": device, "torch": str(torch.__version__), **libraries, "date": str(datetime.date.today())}
+
+
+def write(path: Path, name: str, rows: list[dict[str, Any]]) -> None:
+    """One row a line, so that a change reads well in a diff."""
+    head = json.dumps({"format_version": FORMAT_VERSION, **machine()})[:-1]
+    lines = ",\n".join(f" {json.dumps(row)}" for row in rows)
+    unfinished = path.with_name(f".{path.name}.tmp")
+    unfinished.write_text(f'{head}, "{name}": [\n{lines}\n]}}\n')
+    unfinished.replace(path)

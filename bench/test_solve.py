@@ -1,0 +1,34 @@
+"""A whole solve: 256 puzzles on the paper's schedule, and one puzzle on a very short one if there is no GPU."""
+
+import pytest
+import torch
+
+from bench.baselines import PaperSolver, SavingSolver
+from bench.contenders import CONTENDERS, OURS, SAVINGS, on_gpu
+from path_fast import Schedule
+from path_fast.tasks import sudoku
+
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, on_gpu(SAVINGS)])
+def test_solve(measure, pipe, contender):
+    batch, n_sup, steps = (256, 16, 20) if pipe.device.type == "cuda" else (1, 1, 3)
+    schedule, puzzles = (
+        Schedule.standard(n_sup, steps),
+        sudoku.render(sudoku.generate(batch)[0]).to(pipe.thinker.H_init),
+    )
+    counts = pipe.flops(schedule, batch=batch)
+
+    if contender in OURS:
+        pipe.run_on(OURS[contender])
+
+        def solve(schedule):
+            return pipe(puzzles, schedule).images
+    else:
+        solver = SavingSolver(pipe) if contender == SAVINGS else PaperSolver(pipe, eager=contender == "eager")
+
+        def solve(schedule):
+            return solver(puzzles, torch.randn_like(puzzles, dtype=torch.float32), schedule)
+
+    flops = batch * (counts.authors if contender in ("eager", "baseline") else counts.executed)
+    rounds, short = (1, Schedule((1,))) if contender == "eager" else (2, Schedule((n_sup,)))
+    measure(f"solve, {batch}", contender, lambda: solve(schedule), flops, rounds, warm_up=lambda: solve(short))
