@@ -141,7 +141,7 @@ REFUSALS = {
     "long line": (lines(A, B + "0"), "line 2: 82 cells"),
     "rating for a lost cell": (lines(A, B[:80] + " 5"), "line 2: 80 cells"),
     "short beside its solution": (lines(f"{A[:80]},{SOLVED}"), "line 1: 80 cells"),
-    "only the solution": (lines(f"{A},{SOLVED}", f",{SOLVED}"), "line 2: a finished grid"),
+    "only the solution": (lines(f"{A},{SOLVED}", f",{SOLVED}"), "line 2: ambiguous: a finished grid"),
     "rounded by a spreadsheet": (lines("quizzes,solutions", "4.3E+78,8.6E+80", f"{A},"), "line 2: this row"),
     "row without a puzzle": (lines(f"easy,{A}", "hard,"), "line 2: this row"),
     "letter in a line": (lines(A[:10] + "q" + A[11:], B), "line 1: .* not cells"),
