@@ -22,9 +22,9 @@ import triton
 
 from bench import records
 from path_fast import reference
-from path_fast.engine.plan import Plan, portable_plan
+from path_fast.engine.plan import OPERATIONS, Plan, portable_plan
 from path_fast.engine.recursion import recurse
-from path_fast.kernels.tiles import AttentionTile, ProductTile, hopper_tiles
+from path_fast.kernels.tiles import HOPPER_TILES, AttentionTile, ProductTile
 
 SHAPES = [(batch, 81) for batch in (1, 2, 4, 8, 16, 24, 38, 64, 128, 256, 768)]
 SHAPES += [(1, 144), (256, 144), (1, 266), (64, 266), (1, 916), (32, 916)]
@@ -36,19 +36,17 @@ LARGE_TILES = [
     ProductTile(128, 256, 32, 8, 5, persistent=True),
 ]
 ATTENTION_TILES = [
-    AttentionTile(*tile) for tile in ((32, 64, 2), (64, 64, 4), (64, 128, 4), (128, 64, 8), (128, 64, 4))
+    AttentionTile(*tile) for tile in ((16, 128, 4), (32, 64, 2), (64, 64, 4), (64, 128, 4), (128, 64, 8), (128, 64, 4))
 ]
 
 
 def candidates(operation: str, backend: str, rows: int) -> list[Any]:
     if operation == "attention":
         return [*ATTENTION_TILES, "sdpa"]
-    residual = operation in ("out", "down")
-    tiles = hopper_tiles(residual) if backend == "cuda" else SMALL_TILES + LARGE_TILES
-    hopeless = (lambda tile: tile.rows * tile.cols < 64 * 128) if rows > 4000 else (lambda tile: False)
-    if rows < 400:
-        hopeless = lambda tile: tile.rows * tile.cols > 64 * 128  # noqa: E731
-    return [tile for tile in tiles if (residual or tile.cols >= 64) and not hopeless(tile)]
+    tiles = HOPPER_TILES[operation] if backend == "cuda" else SMALL_TILES + LARGE_TILES
+    smallest, largest = (64 * 128, math.inf) if rows > 4000 else (0, 64 * 128 if rows < 400 else math.inf)
+    narrowest = 32 if operation in ("out", "down") else 64  # the others need whole heads, or gate and up
+    return [tile for tile in tiles if tile.cols >= narrowest and smallest <= tile.rows * tile.cols <= largest]
 
 
 class Bench:
@@ -88,7 +86,7 @@ class Bench:
 
 def descend(bench: Bench, plan: Plan, backend: str) -> Plan:
     """One pass over the operations. Each keeps its tile unless another makes the whole block faster."""
-    for operation in Plan._fields:
+    for operation in OPERATIONS:
         if backend == "cuda" and operation == "attention":
             continue
         tiles = dict.fromkeys([getattr(plan, operation), *candidates(operation, backend, bench.c[..., 0].numel())])
@@ -114,7 +112,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="the table to write")
     args = parser.parse_args()
 
-    jobs = [(op, tile, 81) for op in Plan._fields if op != "attention" for tile in candidates(op, "triton", 1000)]
+    jobs = [(op, tile, 81) for op in OPERATIONS if op != "attention" for tile in candidates(op, "triton", 1000)]
     jobs += [("attention", tile, tokens) for tokens in {tokens for _, tokens in SHAPES} for tile in ATTENTION_TILES]
     with ProcessPoolExecutor(min(16, os.cpu_count() or 1), multiprocessing.get_context("spawn")) as pool:
         list(pool.map(_compile, jobs))  # fills Triton's cache on disk
@@ -126,7 +124,7 @@ def main() -> None:
             plan = bench.start
             for backend in ("triton", "cuda"):  # a CUDA kernel has to beat the best Triton one
                 plan = descend(bench, plan, backend)
-                row[backend] = {operation: _fields(tile) for operation, tile in plan._asdict().items()}
+                row[backend] = {operation: _fields(tile) for operation, tile in zip(OPERATIONS, plan, strict=False)}
             rows.append(row)
             records.write(args.out, "plans", rows)
             torch.cuda.empty_cache()

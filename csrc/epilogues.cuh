@@ -1,4 +1,4 @@
-// What becomes of a finished tile in each of the block's products. kernels/ has the same three in Triton.
+// What becomes of a finished tile in each of the block's products. kernels/ has the same in Triton.
 //
 // `fetch` runs before the tile's main loop, which hides its loads. `finish` gets one row; `octet(g)` is this thread's
 // share of the tile's columns 32 g to 32 g + 31. Rows past the end read the last row and write nothing.
@@ -14,6 +14,8 @@ struct Output {
   const float* squares;
   int rows, cols, parts;
   float inverse_width, eps;
+  uint8_t* out_e4m3;  // null unless the next product is in FP8
+  float* out_scales;
 
   __device__ static int lane_in_row() { return threadIdx.x % 4; }
 
@@ -30,24 +32,42 @@ struct Output {
     }
     return parts > 0 ? rsqrtf(quad_sum(sum) * inverse_width + eps) : 1.0f;
   }
+
+  // The tile's share of a row in FP8, with a scale of its own (kernels/quantized.py).
+  template <int kGroups>
+  __device__ void quantize(int row, int column, const Octet (&values)[kGroups]) const {
+    float peak = 1e-6f;
+#pragma unroll
+    for (int i = 0; i < 8 * kGroups; ++i) peak = fmaxf(peak, fabsf(values[i / 8].at[i % 8]));
+    const float scale = quad_max(peak) * (1 / 448.0f), factor = __fdividef(1, scale);
+    if (row >= rows) return;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      values[group].store_e4m3(out_e4m3 + offset(row, 32 * (column * kGroups + group)), factor);
+    }
+    if (lane_in_row() == 0) out_scales[static_cast<size_t>(row) * (cols / (32 * kGroups)) + column] = scale;
+  }
 };
 
 template <int kCols>
 struct QkvRope : Output {
   static constexpr int kOutCols = kCols, kHead = 64;
-  static constexpr bool kFits = kCols % kHead == 0;
   using Inputs = float;
   const float *cos, *sin;  // (tokens, kHead / 2)
   int tokens;
 
   __device__ int first_weight_row(int column, int piece) const { return column * kCols + piece * kCols / 2; }
-  __device__ float fetch(int row, int) const { return norm_factor(row); }
+  __device__ int angle(int row) const { return row % tokens * (kHead / 2) + 8 * lane_in_row(); }
+
+  __device__ float fetch(int row, int) const {
+    prefetch(cos + angle(row)), prefetch(sin + angle(row));
+    return norm_factor(row);
+  }
 
   template <class Octets>
   __device__ void finish(int row, int column, float factor, Octets octet) const {
     if (row >= rows) return;
-    const int angle = row % tokens * (kHead / 2) + 8 * lane_in_row();
-    Octet c = Octet::load(cos + angle), s = Octet::load(sin + angle);
+    Octet c = Octet::load(cos + angle(row)), s = Octet::load(sin + angle(row));
 #pragma unroll
     for (int i = 0; i < 8; ++i) c.at[i] *= factor, s.at[i] *= factor;
 #pragma unroll
@@ -74,7 +94,6 @@ struct QkvRope : Output {
 template <int kCols>
 struct SwiGlu : Output {
   static constexpr int kOutCols = kCols / 2;
-  static constexpr bool kFits = kOutCols % 32 == 0;
   using Inputs = float;
 
   __device__ int first_weight_row(int column, int piece) const { return column * kOutCols + piece * cols; }
@@ -82,13 +101,54 @@ struct SwiGlu : Output {
 
   template <class Octets>
   __device__ void finish(int row, int column, float factor, Octets octet) const {
-    if (row >= rows) return;
+    Octet hidden[kOutCols / 32];
 #pragma unroll
     for (int group = 0; group < kOutCols / 32; ++group) {
-      Octet gate = octet(group), up = octet(kOutCols / 32 + group);
+      const Octet gate = octet(group), up = octet(kOutCols / 32 + group);
 #pragma unroll
-      for (int i = 0; i < 8; ++i) up.at[i] *= factor * silu_of_twice(0.5f * factor * gate.at[i]);
-      up.store(out + offset(row, column * kOutCols + 32 * group));
+      for (int i = 0; i < 8; ++i) hidden[group].at[i] = factor * up.at[i] * silu_of_twice(0.5f * factor * gate.at[i]);
+      if (!out_e4m3 && row < rows) hidden[group].store(out + offset(row, column * kOutCols + 32 * group));
+    }
+    if (out_e4m3) quantize(row, column, hidden);
+  }
+};
+
+// Recomputes gate and up, and writes their gradients side by side, times the norm's factor.
+template <int kCols>
+struct SwiGluBackward : SwiGlu<kCols> {
+  static constexpr int kGroups = kCols / 64;
+  struct Inputs {
+    uint4 grad[kGroups];
+    float factor;
+  };
+  const bf16* grad;
+
+  __device__ Inputs fetch(int row, int column) const {
+    Inputs inputs;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      inputs.grad[group] = *reinterpret_cast<const uint4*>(grad + this->offset(row, 32 * (column * kGroups + group)));
+    }
+    inputs.factor = this->norm_factor(row);
+    return inputs;
+  }
+
+  template <class Octets>
+  __device__ void finish(int row, int column, const Inputs& inputs, Octets octet) const {
+    if (row >= this->rows) return;
+#pragma unroll
+    for (int group = 0; group < kGroups; ++group) {
+      Octet gate = octet(group), up = octet(kGroups + group);
+      const Octet given = Octet::unpack(inputs.grad[group]);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float g = inputs.factor * gate.at[i], sigmoid = 0.5f * fast_tanh(0.5f * g) + 0.5f;
+        const float shared = inputs.factor * given.at[i] * sigmoid;
+        gate.at[i] = shared * inputs.factor * up.at[i] * (1 + g - g * sigmoid);
+        up.at[i] = shared * g;
+      }
+      bf16* to = this->out + static_cast<size_t>(row) * this->cols + this->offset(row, 32 * (column * kGroups + group));
+      gate.store(to), up.store(to + this->cols);
     }
   }
 };
@@ -96,7 +156,6 @@ struct SwiGlu : Output {
 template <int kCols>
 struct Residual : Output {
   static constexpr int kOutCols = kCols;
-  static constexpr bool kFits = kCols != 192;  // it divides no usual width, and leaves no registers for the residual
   struct Inputs {
     uint4 residual[kCols / 32];
     float factor;
@@ -118,10 +177,11 @@ struct Residual : Output {
 
   template <class Octets>
   __device__ void finish(int row, int column, const Inputs& inputs, Octets octet) const {
+    Octet totals[kCols / 32];
     float sum_of_squares = 0;
 #pragma unroll
     for (int group = 0; group < kCols / 32; ++group) {
-      Octet total = octet(group);
+      Octet& total = totals[group] = octet(group);
       const Octet before = Octet::unpack(inputs.residual[group]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
@@ -132,6 +192,7 @@ struct Residual : Output {
     }
     sum_of_squares = quad_sum(sum_of_squares);
     if (row < rows && lane_in_row() == 0) out_squares[static_cast<size_t>(row) * (cols / kCols) + column] = sum_of_squares;
+    if (out_e4m3) quantize(row, column, totals);
   }
 };
 

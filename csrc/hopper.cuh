@@ -82,6 +82,21 @@ struct Barrier {
   }
 };
 
+__device__ inline void prefetch(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
+
+__device__ inline void copy_async(uint4& shared, const void* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&shared)), "l"(global) : "memory");
+}
+
+__device__ inline void await_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// d += a b^T in one warp, with a 16 x 16 and b 8 x 16. The four values of d lie as in wgmma's accumulator, below.
+__device__ inline void mma(float* d, uint4 a, uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+}
+
 __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
@@ -165,5 +180,12 @@ PF_WGMMA(64, PF_32(0))
 PF_WGMMA(128, PF_32(0), PF_32(32))
 PF_WGMMA(192, PF_32(0), PF_32(32), PF_32(64))
 PF_WGMMA(256, PF_32(0), PF_32(32), PF_32(64), PF_32(96))
+
+// The same in FP8, with a 64 x 32 and b 128 x 32.
+__device__ inline void wgmma_e4m3(float (&d)[64], uint64_t a, uint64_t b, int add) {
+  asm volatile("{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"
+               "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" PF_N128 "}, %0, %1, add, 1, 1; }"
+               : "+l"(a), "+l"(b), "+r"(add), PF_32(0), PF_32(32));
+}
 
 }  // namespace path_fast

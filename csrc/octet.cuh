@@ -44,6 +44,15 @@ struct Octet {
   }
 
   __device__ void store(bf16* to) const { *reinterpret_cast<uint4*>(to) = pack(); }
+
+  __device__ void store_e4m3(uint8_t* to, float factor) const {
+    uint16_t pairs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[i]) : "f"(at[2 * i + 1] * factor), "f"(at[2 * i] * factor));
+    }
+    *reinterpret_cast<ushort4*>(to) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+  }
 };
 
 // Which row of a weight belongs in row `slot` of its tile in shared memory. wgmma deals a thread pairs of columns that
@@ -58,11 +67,17 @@ __device__ inline float quad_sum(float value) {
   return value + __shfl_xor_sync(~0u, value, 2);
 }
 
-// SiLU of 2 x, by the hardware tanh. Callers fold the halving into a factor that they apply anyway.
-__device__ inline float silu_of_twice(float x) {
-  float tanh;
-  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(x));
-  return fmaf(x, tanh, x);
+__device__ inline float quad_max(float value) {
+  value = fmaxf(value, __shfl_xor_sync(~0u, value, 1));
+  return fmaxf(value, __shfl_xor_sync(~0u, value, 2));
 }
+
+__device__ inline float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// SiLU of 2 x. Callers fold the halving into a factor that they apply anyway.
+__device__ inline float silu_of_twice(float x) { return fmaf(x, fast_tanh(x), x); }
 
 }  // namespace path_fast

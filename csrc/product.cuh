@@ -1,15 +1,13 @@
-// x @ weight^T for bf16, warp-specialised, with the epilogue as a parameter.
+// x @ weight^T, warp-specialised. Its parameters are the main loop (main_loops.cuh) and the epilogue (epilogues.cuh).
 //
 // One producer thread streams tiles into a ring of shared-memory stages by TMA. Consumer warpgroups multiply them by
 // wgmma. Two consumers take turns at whole tiles, so one's epilogue runs while the other keeps the tensor cores busy:
 // at a depth of 512 the epilogue is too large a share of a tile to leave exposed.
 #pragma once
 
-#include "octet.cuh"
+#include "main_loops.cuh"
 
 namespace path_fast {
-
-constexpr int kStep = 64;  // terms in one stage: a 128-byte row
 
 template <int kRows_, int kCols_, int kStages_, int kConsumers_, int kCluster_>
 struct Tile {
@@ -22,13 +20,28 @@ struct Tile {
   static constexpr int kThreads = kConsumers == 1 ? kWarpgroup + 32 : 3 * kWarpgroup;
 
   struct Stage {
-    bf16 x[kRows][kStep];
-    bf16 weight[kCols][kStep];
+    uint8_t x[kRows][kStepBytes];
+    uint8_t weight[kCols][kStepBytes];
   };
 
-  struct Shared {
+  // Slots number the stages' uses from the start of the kernel.
+  struct Ring {
     Stage stages[kStages];
     Barrier full[kStages], empty[kStages];
+
+    __device__ const Stage& acquire(int slot) {
+      full[slot % kStages].wait(slot / kStages & 1);
+      return stages[slot % kStages];
+    }
+
+    __device__ void release(int slot) {
+      const int lane = threadIdx.x % 32;
+      if constexpr (kCluster == 1) {
+        if (lane == 0) empty[slot % kStages].arrive();
+      } else {
+        if (lane < kCluster) empty[slot % kStages].arrive_at(lane);
+      }
+    }
   };
 };
 
@@ -53,15 +66,15 @@ struct Schedule {
 };
 
 template <class T, class Epilogue>
-__device__ void produce(typename T::Shared& shared, const CUtensorMap& x, const CUtensorMap& weight,
+__device__ void produce(typename T::Ring& ring, const CUtensorMap& x, const CUtensorMap& weight,
                         const Schedule<T>& schedule, int steps, const Epilogue& epilogue) {
   const auto load_weight = [&](int stage, int column, int step) {
-    shared.full[stage].arrive_expecting(sizeof(typename T::Stage));
+    ring.full[stage].arrive_expecting(sizeof(typename T::Stage));
 #pragma unroll
     for (int piece = 0; piece < T::kPieces; ++piece) {
       if (T::kCluster > 1 && piece != schedule.rank()) continue;
-      tma_load_5d<T::kCluster>(shared.stages[stage].weight[piece * T::kPieceRows], weight, shared.full[stage],
-                               step * kStep, epilogue.first_weight_row(column, piece) / 32);
+      tma_load_5d<T::kCluster>(ring.stages[stage].weight[piece * T::kPieceRows], weight, ring.full[stage],
+                               step * kStepBytes, epilogue.first_weight_row(column, piece) / 32);
     }
   };
 
@@ -75,24 +88,17 @@ __device__ void produce(typename T::Shared& shared, const CUtensorMap& x, const 
     const int top = schedule.top(turn), column = schedule.column(turn);
     for (int step = 0; step < steps; ++step, ++slot) {
       const int stage = slot % T::kStages;
-      if (slot >= T::kStages) shared.empty[stage].wait((slot / T::kStages - 1) & 1);
+      if (slot >= T::kStages) ring.empty[stage].wait((slot / T::kStages - 1) & 1);
       if (slot >= early) load_weight(stage, column, step);
-      tma_load_2d(shared.stages[stage].x, x, shared.full[stage], step * kStep, top);
+      tma_load_2d(ring.stages[stage].x, x, ring.full[stage], step * kStepBytes, top);
     }
   }
 }
 
-template <class T, class Epilogue>
-__device__ void consume(typename T::Shared& shared, const Schedule<T>& schedule, int steps, int consumer,
-                        const Epilogue& epilogue) {
-  const int lane = threadIdx.x % 32, row_in_slab = threadIdx.x % kWarpgroup / 32 * 16 + lane / 4;
-  const auto release = [&](int slot) {
-    if constexpr (T::kCluster == 1) {
-      if (lane == 0) shared.empty[slot % T::kStages].arrive();
-    } else {
-      if (lane < T::kCluster) shared.empty[slot % T::kStages].arrive_at(lane);
-    }
-  };
+template <class T, class Loop, class Epilogue>
+__device__ void consume(typename T::Ring& ring, const Schedule<T>& schedule, int steps, int consumer,
+                        const Scales& scales, const Epilogue& epilogue) {
+  const int row_in_slab = threadIdx.x % kWarpgroup / 32 * 16 + threadIdx.x % 32 / 4;
   await_inputs();
 
   for (int turn = consumer; turn < schedule.count; turn += T::kConsumers) {
@@ -100,52 +106,34 @@ __device__ void consume(typename T::Shared& shared, const Schedule<T>& schedule,
     typename Epilogue::Inputs inputs[T::kSlabs][2];
 #pragma unroll
     for (int i = 0; i < 2 * T::kSlabs; ++i) inputs[i / 2][i % 2] = epilogue.fetch(row + i / 2 * 64 + i % 2 * 8, column);
+    Loop loop(scales, epilogue, row, column, steps);
 
     // Taking turns is also what keeps a consumer from mistaking an earlier lap of the ring for its own.
     if (T::kConsumers == 2 && turn > 0) named_sync(1 + consumer, 2 * kWarpgroup);
-    float total[T::kSlabs][T::kCols / 2];
-    int slot = turn * steps;
-    for (int step = 0; step < steps; ++step, ++slot) {
-      auto& stage = shared.stages[slot % T::kStages];
-      shared.full[slot % T::kStages].wait(slot / T::kStages & 1);
-      const uint64_t x = swizzled_operand(stage.x), weight = swizzled_operand(stage.weight);
-      wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < kStep / 16; ++k) {
-#pragma unroll
-        for (int slab = 0; slab < T::kSlabs; ++slab) {
-          wgmma(total[slab], x + slab * (64 * sizeof(stage.x[0]) / 16) + 2 * k, weight + 2 * k, step > 0 || k > 0);
-        }
-      }
-      wgmma_commit();
-      wgmma_wait<1>();
-      if (step > 0) release(slot - 1);
-    }
+    loop.multiply(ring, turn * steps, steps);
     if (T::kConsumers == 2 && turn + 1 < schedule.count) named_arrive(2 - consumer, 2 * kWarpgroup);
     wgmma_wait<0>();
-    release(slot - 1);
+    ring.release((turn + 1) * steps - 1);
+#pragma unroll
+    for (auto& part : loop.total) pin(part);
 
 #pragma unroll
-    for (int slab = 0; slab < T::kSlabs; ++slab) {
-      pin(total[slab]);
-#pragma unroll
-      for (int lower = 0; lower < 2; ++lower) {
-        const auto octet = [&](int group) { return Octet::of(total[slab], group, lower); };
-        epilogue.finish(row + slab * 64 + lower * 8, column, inputs[slab][lower], octet);
-      }
+    for (int i = 0; i < 2 * T::kSlabs; ++i) {
+      const auto octet = [&](int group) { return loop.octet(i / 2, group, i % 2); };
+      epilogue.finish(row + i / 2 * 64 + i % 2 * 8, column, inputs[i / 2][i % 2], octet);
     }
   }
 }
 
-template <class T, class Epilogue>
+template <class T, class Loop, class Epilogue>
 __global__ void __launch_bounds__(T::kThreads, 1)
     thinker_product(const __grid_constant__ CUtensorMap x, const __grid_constant__ CUtensorMap weight, int steps,
-                    const Epilogue epilogue) {
+                    const Scales scales, const Epilogue epilogue) {
   extern __shared__ __align__(1024) uint8_t memory[];  // the swizzle repeats every 1024 bytes
-  auto& shared = *reinterpret_cast<typename T::Shared*>(memory);
+  auto& ring = *reinterpret_cast<typename T::Ring*>(memory);
   if (threadIdx.x < T::kStages) {
-    shared.full[threadIdx.x].init(1);
-    shared.empty[threadIdx.x].init(4 * T::kCluster);  // each warp of one consumer in each block
+    ring.full[threadIdx.x].init(1);
+    ring.empty[threadIdx.x].init(4 * T::kCluster);  // each warp of one consumer in each block
     Barrier::publish_inits();
   }
   T::kCluster > 1 ? cluster_sync() : __syncthreads();
@@ -154,10 +142,10 @@ __global__ void __launch_bounds__(T::kThreads, 1)
   const int warpgroup = __shfl_sync(~0u, threadIdx.x / kWarpgroup, 0);  // the shuffle proves it uniform
   if (warpgroup == T::kConsumers) {
     if constexpr (T::kConsumers == 2) shrink_registers<40>();
-    if (threadIdx.x % kWarpgroup == 0) produce<T>(shared, x, weight, schedule, steps, epilogue);
+    if (threadIdx.x % kWarpgroup == 0) produce<T>(ring, x, weight, schedule, steps, epilogue);
   } else {
     if constexpr (T::kConsumers == 2) grow_registers<232>();
-    consume<T>(shared, schedule, steps, warpgroup, epilogue);
+    consume<T, Loop>(ring, schedule, steps, warpgroup, scales, epilogue);
   }
   if constexpr (T::kCluster > 1) cluster_sync();  // a block must outlive its partner's arrivals at its barriers
 }

@@ -7,6 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .launch import await_inputs, launch
+from .quantized import Quantized, quantize
 from .tiles import AttentionTile
 
 
@@ -14,6 +15,7 @@ from .tiles import AttentionTile
 def thinker_attention(
     qkv_ptr: tl.tensor,
     out_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
     TOKENS: tl.constexpr,
     HEADS: tl.constexpr,
     HEAD_DIM: tl.constexpr,
@@ -58,20 +60,36 @@ def thinker_attention(
         peak = new_peak
 
     mixed *= (1.0 / total)[:, None]
-    tl.store(out_ptr + (first_row + query) * WIDTH + channel, mixed.to(v.dtype), (query < TOKENS) & real)
+    if scales_ptr is not None:
+        mixed, scales = quantize(mixed)
+        tl.store(scales_ptr + (first_row + query) * HEADS + program // TILES % HEADS, scales, query < TOKENS)
+    tl.store(out_ptr + (first_row + query) * WIDTH + channel, mixed, (query < TOKENS) & real)
 
 
 def attention(qkv: Tensor, tile: AttentionTile) -> Tensor:
     """Contiguous (batch, tokens, 3, heads, head_dim) to (batch, tokens, heads, head_dim)."""
+    out = qkv.new_empty(*qkv.shape[:2], *qkv.shape[3:])
+    _launch(qkv, tile, out, None)
+    return out
+
+
+def attention_to_fp8(qkv: Tensor, tile: AttentionTile) -> Quantized:
+    """The same as (rows, width), with a scale for each head."""
     batch, tokens, _, heads, head_dim = qkv.shape
-    out = qkv.new_empty(batch, tokens, heads, head_dim)
+    out = Quantized.empty(batch * tokens, heads * head_dim, head_dim, qkv.device)
+    _launch(qkv, tile, *out)
+    return out
+
+
+def _launch(qkv: Tensor, tile: AttentionTile, out: Tensor, scales: Tensor | None) -> None:
+    batch, tokens, _, heads, head_dim = qkv.shape
     tail_start = (tokens - 1) // tile.keys * tile.keys
     launch(
         thinker_attention,
         (batch * heads * triton.cdiv(tokens, tile.queries),),
         qkv.device,
-        qkv,
-        out,
+        *(qkv, out, scales),
+        flops=4 * tokens * out.numel(),
         TOKENS=tokens,
         HEADS=heads,
         HEAD_DIM=head_dim,
@@ -83,4 +101,3 @@ def attention(qkv: Tensor, tile: AttentionTile) -> Tensor:
         num_warps=tile.warps,
         num_stages=tile.stages,
     )
-    return out

@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .quantized import Quantized
+
 MAX_PARTS = tl.constexpr(16)
 
 
@@ -20,6 +22,7 @@ class Stream(NamedTuple):
     values: Tensor  # (rows, width)
     squares: Tensor  # (rows, parts) in fp32; the parts of a row add up to its sum of squares
     eps: float
+    fp8: Quantized | None = None  # a copy of the values, if the next product is in FP8
 
     @property
     def parts(self) -> int:
@@ -37,3 +40,9 @@ def norm_factor(
     part = tl.arange(0, MAX_PARTS)[None, :]
     squares = tl.load(squares_ptr + row[:, None] * parts + part, (row[:, None] < rows) & (part < parts), other=0.0)
     return tl.where(parts > 0, tl.rsqrt(tl.sum(squares, 1) / WIDTH + EPS), 1.0)[:, None]
+
+
+def whole_rows(width: int) -> tuple[int, int]:
+    """The tile of a kernel that computes a norm itself."""
+    cols = triton.next_power_of_2(width)
+    return max(1, 2048 // cols), cols

@@ -6,6 +6,7 @@ import torch
 import triton
 from torch import Tensor, nn
 
+from . import ledger
 from .conv import padded_weight
 from .features import Features, Joined, Shortcut, per_image
 from .hopper import call
@@ -81,5 +82,8 @@ def conv(
         torch.cuda.current_stream(x.device).cuda_stream,
         *(len(chunks), len(shortcut_chunks), *out.shape, upsample, tiles_per_job, x.device.index, multiprocessors),
     )
+    sources = (*source, *(shortcut.source if shortcut else ()))
+    flops = 2 * out.numel() * (9 * layer.in_channels + _CHUNK * len(shortcut_chunks))
+    ledger.note(f"{height} px, {layer.in_channels} to {layer.out_channels}", flops, (*sources, *tensors))
     call("path_fast_conv", ctypes.byref(arguments))
     return Features(out, moments)

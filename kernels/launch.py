@@ -12,6 +12,8 @@ import triton
 import triton.language as tl
 from triton.language.extra import cuda
 
+from . import ledger
+
 
 class Card(NamedTuple):
     capability: int  # 90 for sm_90; 0 is Triton's interpreter on a CPU
@@ -34,6 +36,9 @@ def await_inputs(DEPENDENT: tl.constexpr) -> None:
         cuda.gdc_launch_dependents()
 
 
-def launch(kernel: triton.JITFunction, grid: tuple[int, ...], device: torch.device, *args: Any, **named: Any) -> None:
+def launch(
+    kernel: triton.JITFunction, grid: tuple[int, ...], device: torch.device, *args: Any, flops: int = 0, **named: Any
+) -> None:
+    ledger.note(f"depth {named['DEPTH']}" if "DEPTH" in named else "", flops, args)
     dependent = card(device).capability >= 90
     kernel[grid](*args, **named, DEPENDENT=dependent, launch_pdl=dependent)

@@ -50,6 +50,7 @@ def launch_product(
         rows,
         *args,
         **named,
+        flops=2 * rows * weight.numel(),
         DEPTH=depth,
         COLS=cols,
         PERSISTENT=tile.persistent,

@@ -7,14 +7,8 @@ from torch import Tensor
 from .deferred_norm import Stream, norm_factor
 from .launch import await_inputs
 from .product import launch_product, product, tile_corner, turns
+from .rope import rotate
 from .tiles import ProductTile
-
-
-@triton.jit
-def _repeated(table: tl.tensor, TIMES: tl.constexpr) -> tl.tensor:
-    ROWS: tl.constexpr = table.shape[0]
-    COLS: tl.constexpr = table.shape[1]
-    return table[:, None, :].broadcast_to(ROWS, TIMES, COLS).reshape(ROWS, TIMES * COLS)
 
 
 @triton.jit(do_not_specialize=["rows", "parts", "tokens"])
@@ -37,7 +31,6 @@ def thinker_qkv_rope(
 ) -> None:
     TILE_ROWS: tl.constexpr = out.block_shape[0]
     TILE_COLS: tl.constexpr = out.block_shape[1]
-    HEADS: tl.constexpr = TILE_COLS // (2 * HALF_HEAD)
     await_inputs(DEPENDENT)
     for turn in tl.range(turns(out, rows, COLS, PERSISTENT), flatten=PERSISTENT):
         top, left = tile_corner(out, turn, COLS)
@@ -46,12 +39,9 @@ def thinker_qkv_rope(
         qkv = product(x, weight, top, left, DEPTH) * factor
 
         angle = (row % tokens)[:, None] * HALF_HEAD + tl.arange(0, HALF_HEAD)[None, :]
-        cos, sin = _repeated(tl.load(cos_ptr + angle), 2 * HEADS), _repeated(tl.load(sin_ptr + angle), 2 * HEADS)
-        # Channels j and j + HALF_HEAD lie in the same thread of the accumulator, so this swap moves no data.
-        first, second = (qkv * sin).reshape(TILE_ROWS, HEADS, 2, HALF_HEAD).permute(0, 1, 3, 2).split()
-        swapped = tl.join(-second, first).permute(0, 1, 3, 2).reshape(TILE_ROWS, TILE_COLS)
+        rotated = rotate(qkv, tl.load(cos_ptr + angle), tl.load(sin_ptr + angle))
         is_value = left + tl.arange(0, TILE_COLS)[None, :] >= COLS // 3 * 2
-        out.store([top, left], tl.where(is_value, qkv, qkv * cos + swapped).to(out.dtype))
+        out.store([top, left], tl.where(is_value, qkv, rotated).to(out.dtype))
 
 
 def qkv_rope(h: Stream, weight: Tensor, cos: Tensor, sin: Tensor, tile: ProductTile) -> Tensor:

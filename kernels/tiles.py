@@ -21,32 +21,9 @@ class HopperTile:
 
     rows: int
     cols: int
-    stages: int
+    stages: int  # 0 is the kernel for few rows, which splits the depth among its warps
     consumers: int = 1  # two take turns: one multiplies while the other runs its epilogue
     cluster: int = 1  # two blocks share each load of weights
-
-
-HOPPER_TILES = (
-    HopperTile(128, 192, 5, consumers=2, cluster=2),
-    HopperTile(128, 192, 5, consumers=2),
-    HopperTile(128, 128, 7, consumers=2, cluster=2),
-    HopperTile(128, 128, 7, consumers=2),
-    HopperTile(64, 256, 5, consumers=2, cluster=2),
-    HopperTile(64, 128, 8, consumers=2, cluster=2),
-    HopperTile(64, 128, 8, consumers=2),
-    HopperTile(128, 128, 3),
-    HopperTile(64, 128, 4),
-    HopperTile(64, 64, 8),
-    HopperTile(64, 64, 6),
-    HopperTile(64, 64, 4),
-    HopperTile(64, 32, 8),
-    HopperTile(64, 32, 16),
-)
-
-
-def hopper_tiles(residual: bool) -> list[HopperTile]:
-    """The tiles of the residual products, or of the other two, which need whole heads or whole pairs of octets."""
-    return [tile for tile in HOPPER_TILES if tile.cols != (192 if residual else 32)]
 
 
 @dataclass(frozen=True)
@@ -55,3 +32,29 @@ class AttentionTile:
     keys: int
     warps: int
     stages: int = 2
+
+
+_COMMON: list[tuple[int, ...]] = [
+    (128, 128, 7, 2, 2),
+    (128, 128, 6, 2, 2),
+    (128, 128, 6, 2, 1),
+    (64, 256, 5, 2, 2),
+    (64, 128, 8, 2, 2),
+    (64, 128, 8, 2, 1),
+]
+_COMMON += [(128, 128, 3), (64, 128, 4), (64, 64, 6), (64, 64, 4)]
+_WIDE = [(128, 192, 5, 2, 2), (128, 192, 5, 2, 1), (16, 64, 0), (32, 64, 0)]
+_NARROW = [(64, 32, 8), (16, 32, 0)]
+HOPPER_TILES = {
+    "qkv": [HopperTile(*tile) for tile in _COMMON + _WIDE],
+    "out": [HopperTile(*tile) for tile in [*_COMMON, *_NARROW, (32, 32, 0)]],
+    "gate_up": [HopperTile(*tile) for tile in _COMMON + _WIDE],
+    "down": [HopperTile(*tile) for tile in _COMMON + _NARROW],
+}
+FP8_TILES = {
+    "qkv": [HopperTile(128, 128, 6, 2, 2)],
+    "out": [HopperTile(128, 128, 6, 2, 2)],
+    "gate_up": [HopperTile(64, 256, 5, 2, 2), HopperTile(128, 128, 6, 2, 2)],
+    "down": [HopperTile(128, 128, 6, 2, 2)],
+}
+SWIGLU_BACKWARD_TILE = HopperTile(128, 128, 6, 2, 2)

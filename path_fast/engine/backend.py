@@ -41,7 +41,9 @@ def default_dtype(device: torch.device) -> torch.dtype:
     )
 
 
-def check_settings(backend: str, attention: str | None = None) -> None:
+def check_settings(backend: str, attention: str | None = None, fp8: str | None = None) -> None:
+    if fp8 not in (None, "mlp", "all"):
+        raise ValueError(f"fp8 must be None, 'mlp' or 'all'; got {fp8!r}")
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(BACKENDS)}; got {backend!r}")
     if attention is not None and attention not in ATTENTIONS:

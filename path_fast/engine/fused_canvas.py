@@ -119,6 +119,6 @@ def _check(plain: Canvas, backend: str) -> None:
             canvas.steer(branch, noise(*shapes.logits[branch].shape, like=like).to(canvas.unet.conv_in.weight.dtype))
         return torch.stack(canvas.paint(pictures(canvas, shapes)[0], torch.full_like(shapes.t, 50)))
 
-    setup = (backend, like.device, like.dtype, _architecture(plain))
-    check_once("encoder", setup, lambda: compare(encode))
-    check_once("Painter", setup, lambda: compare(paint))
+    setup = (backend, _architecture(plain))
+    check_once("encoder", setup, like, lambda: compare(encode))
+    check_once("Painter", setup, like, lambda: compare(paint))

@@ -24,6 +24,11 @@ def padded_batch(batch: int) -> int:
     return -(-batch // step) * step
 
 
+def is_capturing(tensor: torch.Tensor) -> bool:
+    """Whether work on `tensor` is going into a graph of the caller's."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def addresses(*modules: nn.Module) -> Hashable:
     """Where the weights lie. A graph reads them there on every replay, so only a move calls for a new graph."""
     tensors = (tensor for module in modules for tensor in (*module.parameters(), *module.buffers()))

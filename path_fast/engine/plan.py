@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import torch
 
 from ..kernels.launch import card
-from ..kernels.tiles import AttentionTile, HopperTile, ProductTile
+from ..kernels.tiles import FP8_TILES, AttentionTile, HopperTile, ProductTile
 
 MEASURED = Path(__file__).with_name("plans_sm90.json")  # written by `python -m bench.tune`
 MEASURED_WIDTH, MEASURED_HEAD_DIM = 512, 64
+LONG_ATTENTION = AttentionTile(128, 64, warps=8)  # ours, for those lengths at which the table prefers a library's
 
 
 class Plan(NamedTuple):
@@ -23,6 +24,10 @@ class Plan(NamedTuple):
     out: ProductTile | HopperTile
     gate_up: ProductTile | HopperTile
     down: ProductTile | HopperTile
+    fp8: str | None = None  # "mlp" or "all"
+
+
+OPERATIONS = Plan._fields[:5]
 
 
 @functools.lru_cache(maxsize=256)
@@ -40,6 +45,13 @@ def make_plan(backend: str, device: torch.device, dtype: torch.dtype, shape: tup
 
     products, attention = (_parse(min(_entries(), key=apart)[backend]) for apart in (rows_apart, tokens_apart))
     return products._replace(attention=attention.attention)
+
+
+def in_fp8(plan: Plan, fp8: str) -> Plan:
+    """The output projection writes the MLP's FP8 input, so it takes its FP8 tile even when it stays in bf16."""
+    operations = FP8_TILES if fp8 == "all" else ("out", "gate_up", "down")
+    tiles: dict[str, Any] = {operation: FP8_TILES[operation][0] for operation in operations}
+    return plan._replace(fp8=fp8, **tiles)
 
 
 def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype) -> Plan:
@@ -62,4 +74,4 @@ def _entries() -> list[dict[str, Any]]:
 
 def _parse(fields: dict[str, list[Any]]) -> Plan:
     kinds: dict[str, Any] = {kind.__name__: kind for kind in (ProductTile, HopperTile, AttentionTile, str)}
-    return Plan(*(kinds[fields[operation][0]](*fields[operation][1:]) for operation in Plan._fields))
+    return Plan(*(kinds[fields[operation][0]](*fields[operation][1:]) for operation in OPERATIONS))

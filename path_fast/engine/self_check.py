@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .backend import KernelMismatchError
+from .graphs import is_capturing
 
 _passed: set[Hashable] = set()
 
@@ -14,9 +15,10 @@ def relative_error(out: Tensor, exact: Tensor) -> float:
     return ((out.double() - exact.double()).norm() / exact.double().norm().clamp_min(1e-30)).item()
 
 
-def check_once(what: str, setup: Hashable, run: Callable[[], tuple[Tensor, Tensor, Tensor]]) -> None:
+def check_once(what: str, setup: Hashable, like: Tensor, run: Callable[[], tuple[Tensor, Tensor, Tensor]]) -> None:
     """`run` gives one result three times: from the kernels, and from PyTorch in the same dtype and in fp64."""
-    if (what, setup) in _passed:
+    key = (what, setup, like.device, like.dtype)
+    if key in _passed or is_capturing(like):
         return
     with torch.no_grad():
         fused, plain, exact = run()
@@ -29,7 +31,7 @@ def check_once(what: str, setup: Hashable, run: Callable[[], tuple[Tensor, Tenso
             f"the fused {what} is wrong on this machine: its relative error is {error:.1e}, and {allowed:.1e} is "
             f"allowed. Use backend='reference', and please report this with the output of `path-fast info`."
         )
-    _passed.add((what, setup))
+    _passed.add(key)
 
 
 def noise(*shape: int, like: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
-"""The fast Thinker: the reference, with its gradient-free rounds on fused kernels inside a CUDA graph."""
+"""The fast Thinker: the reference, on fused kernels, with its gradient-free rounds inside a CUDA graph."""
 
+import copy
+import functools
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
@@ -8,8 +11,9 @@ from torch import Tensor
 
 from .. import reference
 from ..reference import State
-from .backend import Backend, SlowPathWarning, check_settings, choose
-from .graphs import GraphCache, addresses, padded_batch
+from ..reference.blocks import rope_tables
+from .backend import Backend, BackendError, SlowPathWarning, check_settings, choose
+from .graphs import GraphCache, addresses, is_capturing, padded_batch
 from .ranges import span
 from .self_check import check_once, noise
 
@@ -20,11 +24,12 @@ if TYPE_CHECKING:
 class Thinker(reference.Thinker):
     """A drop-in for `path_fast.reference.Thinker`: same arguments, same call, same state dict.
 
-    Three more keywords, which are also attributes that may be changed at any time, say how it runs:
+    Four more keywords, which are also attributes that may be changed at any time, say how it runs:
 
     - `backend`: "auto" takes the fastest of "cuda", "triton" and "reference"; naming one insists on it.
     - `graphs`: False launches every kernel from Python, so that a profiler shows the NVTX ranges around them.
     - `attention`: "triton", "sdpa" or "flash" (flash-attn); None takes the one that was measured fastest.
+    - `fp8`: "mlp" or "all" runs those products in FP8 in the rounds that carry no gradient. It changes results.
 
     `last_backend` tells what the latest call ran on, and why.
     """
@@ -42,10 +47,11 @@ class Thinker(reference.Thinker):
         backend: str = "auto",
         graphs: bool = True,
         attention: str | None = None,
+        fp8: str | None = None,
     ) -> None:
         super().__init__(hidden_size, num_heads, num_layers, h_cycles, l_cycles, n_sup, out_features)
-        check_settings(backend, attention)
-        self.backend, self.graphs, self.attention = backend, graphs, attention
+        check_settings(backend, attention, fp8)
+        self.backend, self.graphs, self.attention, self.fp8 = backend, graphs, attention, fp8
         self.last_backend: Backend | None = None
         self._cache: GraphCache[Tensor] = GraphCache(capacity=8)
 
@@ -55,19 +61,21 @@ class Thinker(reference.Thinker):
 
     @torch.compiler.disable
     def _recurse(self, c: Tensor, state: State, rounds: int, l_cycles: int) -> State:
+        check_settings(self.backend, self.attention, self.fp8)
         self.last_backend = choose(self.backend, c.device, c.dtype, self._unsupported())
+        if self.fp8 and (self.last_backend.name, self.hidden_size, self.head_dim) != ("cuda", 512, 64):
+            cause = self.last_backend.reason if self.last_backend.name != "cuda" else "this Thinker has another size"
+            raise BackendError(f"FP8 needs the cuda backend, width 512 and heads of 64 channels ({cause})")
         if self.last_backend.name == "reference" or rounds == 0 or len(c) == 0:
             return self._rounds(c, state, rounds, l_cycles)
         from .recursion import recurse
 
         batch = len(c)
         with span("think"), torch.cuda.device_of(c):
-            capturing = c.is_cuda and torch.cuda.is_current_stream_capturing()
             shape = (padded_batch(batch), *c.shape[1:])
-            plan = self._plan(self.last_backend.name, c, shape)
-            if not capturing:
-                self._check(plan, c)
-            if capturing or not (c.is_cuda and self.graphs):
+            plan = self._plan(self.last_backend.name, c, shape, self.fp8)
+            self._check(plan, c)
+            if is_capturing(c) or not (c.is_cuda and self.graphs):
                 c, y, z = (tensor.clone(memory_format=torch.contiguous_format) for tensor in (c, *state))
                 recurse(self, plan, c, y, z, rounds, l_cycles)
                 return State(y, z)
@@ -81,14 +89,21 @@ class Thinker(reference.Thinker):
                 )
                 return State(buffers[1, :batch].clone(), buffers[2, :batch].clone())
 
-    def _needs_gradient(self, c: Tensor) -> bool:
-        needed = super()._needs_gradient(c)
-        if needed and c.is_cuda and self.backend != "reference" and not torch.compiler.is_compiling():
-            message = (
-                "gradients are on, so the Thinker's last round runs in plain PyTorch; torch.no_grad() fuses it too"
-            )
-            warnings.warn(message, SlowPathWarning, stacklevel=2)
-        return needed
+    @torch.compiler.disable
+    def _last_round(self, c: Tensor, state: State, l_cycles: int) -> State:
+        assert self.last_backend is not None
+        if self.last_backend.name == "reference" or len(c) == 0:
+            return self._rounds(c, state, 1, l_cycles)
+        if c.shape[1] > 128 or self.head_dim > 64 or (c.is_cuda and c.dtype == torch.float32):
+            limits = "the fused backward pass takes up to 128 tokens and heads of up to 64 channels, in 16 bits"
+            warnings.warn(f"the round with gradients runs in plain PyTorch: {limits}", SlowPathWarning, stacklevel=2)
+            return self._rounds(c, state, 1, l_cycles)
+        from .gradients import network_call
+
+        with span("round"), torch.cuda.device_of(c):
+            plan = self._plan(self.last_backend.name, c, tuple(c.shape), fp8=None)
+            self._check_gradients(plan, c)
+            return self._rounds(c, state, 1, l_cycles, functools.partial(network_call, plan, self.L_level))
 
     def _unsupported(self) -> str | None:
         if self.head_dim not in (16, 32, 64, 128):
@@ -97,26 +112,47 @@ class Thinker(reference.Thinker):
             return f"the kernels take widths up to 2048, not {self.hidden_size}"
         return None
 
-    def _plan(self, backend: str, c: Tensor, shape: tuple[int, ...]) -> "Plan":
-        from .plan import make_plan, portable_plan
+    def _plan(self, backend: str, c: Tensor, shape: tuple[int, ...], fp8: str | None) -> "Plan":
+        from .plan import LONG_ATTENTION, in_fp8, make_plan
 
-        check_settings(backend, self.attention)
         plan = make_plan(backend, c.device, c.dtype, shape, self.head_dim)
-        if self.attention == "triton" and isinstance(plan.attention, str):
-            return plan._replace(
-                attention=portable_plan(shape[0] * shape[1], shape[2], self.head_dim, c.dtype).attention
-            )
-        return plan._replace(attention=self.attention) if self.attention in ("sdpa", "flash") else plan
+        attention = "triton" if fp8 == "all" else self.attention  # no library's attention writes FP8
+        if attention in ("sdpa", "flash"):
+            plan = plan._replace(attention=attention)
+        elif attention == "triton" and isinstance(plan.attention, str):
+            plan = plan._replace(attention=LONG_ATTENTION)
+        return in_fp8(plan, fp8) if fp8 else plan
 
     def _check(self, plan: "Plan", like: Tensor) -> None:
         """One short round on three samples, through the very kernels that `plan` names."""
+        from .fp8 import emulated
         from .recursion import recurse
 
         def run() -> tuple[Tensor, Tensor, Tensor]:
             c, y, z = noise(3, 3, *like.shape[1:], like=like)
-            plain = self._rounds(c, State(y, z), 1, 1).y
-            exact = self._rounds(c.double(), State(y.double(), z.double()), 1, 1).y
+            plain = self._rounds(
+                c, State(y, z), 1, 1, emulated(self.L_level, plan, self.head_dim) if plan.fp8 else None
+            )
+            exact = self._rounds(c.double(), State(y.double(), z.double()), 1, 1)
             recurse(self, plan, c, y, z, 1, 1)
-            return y, plain, exact
+            return y, plain.y, exact.y
 
-        check_once("Thinker", (plan, like.device, like.dtype, like.shape[1:], self.head_dim), run)
+        check_once("Thinker", (plan, like.shape[1:], self.head_dim), like, run)
+
+    def _check_gradients(self, plan: "Plan", like: Tensor) -> None:
+        """The gradient of one network call's input, which passes through every backward kernel."""
+        from .gradients import network_call
+
+        def gradient(network: Callable[..., Tensor], dtype: torch.dtype) -> Tensor:
+            state, injection, given = noise(3, 3, *like.shape[1:], like=like).to(dtype)
+            state = state.clone().requires_grad_()
+            with torch.enable_grad():
+                out = network(state, injection, rope_tables(like.shape[1], self.head_dim, like.device))
+            return torch.autograd.grad(out, state, given)[0]
+
+        def run() -> tuple[Tensor, Tensor, Tensor]:
+            network = copy.deepcopy(self.L_level).requires_grad_(False)  # so that no hook of the caller's fires
+            fused = gradient(functools.partial(network_call, plan, network), like.dtype)
+            return fused, gradient(network, like.dtype), gradient(network, torch.float64)
+
+        check_once("backward pass", (plan, like.shape[1:], self.head_dim), like, run)

@@ -1,5 +1,6 @@
 """The Thinker: a Tiny Recursive Model that refines an answer y with the help of a scratchpad z."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -70,25 +71,30 @@ class Thinker(nn.Module):
             if self._needs_gradient(c):
                 with torch.no_grad():
                     state = self._recurse(c, state, rounds - 1, l_cycles)
-                state = self._rounds(c, State(state.y.detach(), state.z.detach()), 1, l_cycles)
+                state = self._last_round(c, State(state.y.detach(), state.z.detach()), l_cycles)
             else:
                 with torch.no_grad():
                     state = self._recurse(c, state, rounds, l_cycles)
             return ThinkerOutput(self.lm_head(state.y), State(state.y.detach(), state.z.detach()), n_sup)
 
-    def _rounds(self, c: Tensor, state: State, rounds: int, l_cycles: int) -> State:
-        y, z = state
+    def _rounds(
+        self, c: Tensor, state: State, rounds: int, l_cycles: int, network: Callable[..., Tensor] | None = None
+    ) -> State:
+        (y, z), network = state, self.L_level if network is None else network
         rope = rope_tables(c.shape[1], self.head_dim, c.device)
         for _ in range(rounds):
             drive = y + c
             for _ in range(l_cycles):
-                z = self.L_level(z, drive, rope)
-            y = self.L_level(y, z, rope)
+                z = network(z, drive, rope)
+            y = network(y, z, rope)
         return State(y, z)
 
     def _recurse(self, c: Tensor, state: State, rounds: int, l_cycles: int) -> State:
-        """The rounds that carry no gradient: the one method that a faster Thinker overrides."""
+        """The rounds that carry no gradient. A faster Thinker overrides this method and the next, and nothing else."""
         return self._rounds(c, state, rounds, l_cycles)
+
+    def _last_round(self, c: Tensor, state: State, l_cycles: int) -> State:
+        return self._rounds(c, state, 1, l_cycles)
 
     def _needs_gradient(self, c: Tensor) -> bool:
         return torch.is_grad_enabled() and any(t.requires_grad for t in (c, *self.L_level.parameters()))

@@ -51,10 +51,13 @@ class PaThPipeline(DiffusionPipeline):
     def thinker(self) -> Thinker:
         return self.steering.thinker
 
-    def run_on(self, backend: str = "auto", graphs: bool = True, attention: str | None = None) -> Self:
+    def run_on(
+        self, backend: str = "auto", graphs: bool = True, attention: str | None = None, fp8: str | None = None
+    ) -> Self:
         """Choose how the whole pipeline runs. The arguments are those of `path_fast.Thinker`."""
-        check_settings(backend, attention)
-        self.thinker.backend, self.thinker.graphs, self.thinker.attention = backend, graphs, attention
+        check_settings(backend, attention, fp8)
+        thinker = self.thinker
+        thinker.backend, thinker.graphs, thinker.attention, thinker.fp8 = backend, graphs, attention, fp8
         return self
 
     def release_graphs(self) -> None:

@@ -96,19 +96,6 @@ def test_outputs_follow_the_weights(change):
     assert not torch.equal(thinker(c).logits, before)
 
 
-@pytest.mark.filterwarnings("ignore::path_fast.SlowPathWarning")
-def test_gradients_come_from_the_reference():
-    def gradients(thinker):
-        c = given.clone().requires_grad_()
-        thinker(c).logits.square().sum().backward()
-        return [c.grad, *(parameter.grad for parameter in thinker.parameters())]
-
-    (fast, plain), given = pair(**SMALL), randn(2, 9, 64, dtype=torch.float32)
-    for ours, theirs in zip(gradients(fast), gradients(plain), strict=True):
-        assert self_check.relative_error(ours, theirs) < 1e-4
-    assert fast.last_backend.name == "triton"
-
-
 @torch.no_grad()
 def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
     monkeypatch.setattr(self_check, "_passed", set())

@@ -96,5 +96,5 @@ def test_the_attention_can_be_chosen(thinker, attention):
 def test_a_slower_path_is_never_silent(thinker):
     with pytest.warns(path_fast.SlowPathWarning, match="no kernels for torch.float64"):
         thinker(randn(1, 9, 512, dtype=torch.float64))
-    with torch.enable_grad(), pytest.warns(path_fast.SlowPathWarning, match="gradients are on"):
-        thinker(randn(1, 9, 512).requires_grad_())
+    with torch.enable_grad(), pytest.warns(path_fast.SlowPathWarning, match="up to 128 tokens"):
+        thinker(randn(1, 144, 512).requires_grad_())

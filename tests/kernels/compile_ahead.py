@@ -20,8 +20,13 @@ from path_fast import PaThPipeline, reference
 from path_fast.engine import plan
 from path_fast.engine.canvas import GUIDED, Canvas
 from path_fast.engine.fused_canvas import Buffers, FusedCanvas
+from path_fast.engine.gradients import network_call
 from path_fast.engine.recursion import recurse
 from path_fast.kernels import launch
+from path_fast.kernels.attention import attention_to_fp8
+from path_fast.kernels.deferred_norm import Stream
+from path_fast.kernels.inject import inject
+from path_fast.reference.blocks import rope_tables
 from path_fast.sampling.pipeline import SHIPPED
 
 META = torch.device("meta")
@@ -44,6 +49,20 @@ def pretend(capability):
 def think(batch, tokens):
     c = torch.empty(batch, tokens, 512, device=META, dtype=torch.bfloat16)
     recurse(reference.Thinker().to(c), plan.make_plan("triton", META, c.dtype, c.shape, 64), c, c, c, 1, 2)
+
+
+def learn():
+    x = torch.empty(2, 81, 512, device=META, dtype=torch.bfloat16, requires_grad=True)
+    chosen = plan.make_plan("triton", META, x.dtype, x.shape, 64)
+    with torch.enable_grad():
+        out = network_call(chosen, reference.Thinker().L_level.to(x), x, x, rope_tables(81, 64, META))
+    out.backward(x)
+
+
+def feed_fp8():
+    x = torch.empty(81, 512, device=META, dtype=torch.bfloat16)
+    inject(Stream(x, x[:, :4].float(), 1e-5), x, fp8_copy=True)
+    attention_to_fp8(x.new_empty(1, 81, 3, 8, 64), plan.LONG_ATTENTION)
 
 
 def paint():
@@ -71,5 +90,8 @@ if __name__ == "__main__":
     with torch.no_grad():
         for shape in ((1, 81), (256, 81), (32, 916)):
             think(*shape)
+        learn()
         paint()
+        if sys.argv[1] == "90":
+            feed_fp8()
     print(json.dumps([describe(kernel) for kernel in compiled]))

@@ -7,7 +7,7 @@ from path_fast.engine import recursion
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import inject
 from path_fast.kernels.residual_product import empty_sum
-from path_fast.kernels.tiles import AttentionTile, ProductTile, hopper_tiles
+from path_fast.kernels.tiles import HOPPER_TILES, AttentionTile, ProductTile
 from path_fast.reference.blocks import NORM_EPS, rms_norm, rope_tables, rotate
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -19,8 +19,9 @@ SHAPES = [(1, 81), (3, 97), (1, 144), (1, 266), (1, 916), *([(301, 81)] if ON_GP
 TRITON_TILES = [ProductTile(64, 64, 64, 4, 3), ProductTile(128, 128, 32, 8, 3, persistent=True)]
 
 
-def tiles(residual):
-    return [*TRITON_TILES, *(pytest.param(tile, marks=pytest.mark.hopper) for tile in hopper_tiles(residual))]
+def tiles(operation, *more):
+    hopper = (pytest.param(tile, *more, marks=pytest.mark.hopper) for tile in HOPPER_TILES[operation])
+    return [*(pytest.param(tile, *more) for tile in TRITON_TILES), *hopper]
 
 
 def stream(rows, parts):
@@ -39,7 +40,7 @@ def normed(values, parts):
     return rms_norm(values) if parts else values
 
 
-@pytest.mark.parametrize("tile", tiles(residual=False), ids=str)
+@pytest.mark.parametrize("tile", tiles("qkv"), ids=str)
 @pytest.mark.parametrize(("batch", "tokens"), SHAPES)
 def test_qkv_rope(tile, batch, tokens):
     parts = 0 if tokens == 144 else 4
@@ -52,7 +53,7 @@ def test_qkv_rope(tile, batch, tokens):
     assert_matches(recursion.project_qkv(h, w, rope, tile), plain, values, w)
 
 
-@pytest.mark.parametrize("tile", tiles(residual=False), ids=str)
+@pytest.mark.parametrize("tile", tiles("gate_up"), ids=str)
 @pytest.mark.parametrize(("batch", "tokens"), SHAPES)
 def test_swiglu(tile, batch, tokens):
     parts = 16 if tokens == 144 else 2
@@ -65,9 +66,8 @@ def test_swiglu(tile, batch, tokens):
     assert_matches(recursion.gate(h, w, tile), plain, values, w)
 
 
-@pytest.mark.parametrize("tile", tiles(residual=True), ids=str)
+@pytest.mark.parametrize(("tile", "depth", "parts"), [*tiles("out", WIDTH, 0), *tiles("down", 3 * WIDTH, 8)], ids=str)
 @pytest.mark.parametrize(("batch", "tokens"), SHAPES)
-@pytest.mark.parametrize(("depth", "parts"), [(WIDTH, 0), (3 * WIDTH, 8)])
 def test_residual_product(tile, batch, tokens, depth, parts):
     (values, h), x, w = stream(batch * tokens, parts), randn(batch * tokens, depth), weight(WIDTH, depth)
     out = recursion.add_product(x, w, h, tile)
