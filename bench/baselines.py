@@ -13,6 +13,7 @@ from path_fast import PaThPipeline, Schedule, reference
 from path_fast.engine.canvas import Canvas
 from path_fast.reference import painter, sampler
 from path_fast.sampling.denoise import denoise
+from path_fast.sampling.thinking import Job, on_schedule
 
 compiled = functools.partial(torch.compile, dynamic=False)
 
@@ -105,6 +106,8 @@ class SavingSolver:
         self.canvas, self.think = BaselineCanvas(pipe, pool), baseline_thinker(pipe.thinker, pool)
 
     def __call__(self, puzzles: Tensor, x_t: Tensor, schedule: Schedule) -> Tensor:
-        for picture in denoise(self.canvas, self.think, self.scheduler, puzzles, x_t, schedule, 2.0, None):
+        self.scheduler.set_timesteps(schedule.steps)
+        (steered,) = on_schedule(self.think, [Job(puzzles, x_t, None)], schedule, guided=True)
+        for picture in denoise(self.canvas, steered.steer, self.scheduler, x_t, 2.0, None):
             x_t = picture
         return x_t.clamp(0, 1)

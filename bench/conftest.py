@@ -1,5 +1,6 @@
 """How every benchmark is timed, and the closing table."""
 
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -9,6 +10,7 @@ from typing import Any
 import pytest
 import torch
 from tabulate import tabulate
+from torch.utils.benchmark import Timer
 
 import path_fast
 from bench import records
@@ -49,6 +51,20 @@ def pipe(shipped: path_fast.PaThPipeline) -> Iterator[path_fast.PaThPipeline]:
 def held() -> Iterator[ExitStack]:
     with ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def report() -> Callable[[dict[str, Any]], None]:
+    return _rows.append
+
+
+@functools.cache
+def _peak_tflops() -> float:
+    """What the card sustains on a large bf16 product of random numbers, once its power limit has taken hold."""
+    matrix = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    product = Timer("matrix @ matrix", globals={"matrix": matrix})
+    product.timeit(300)
+    return 2 * 8192**3 / product.timeit(300).mean / 1e12
 
 
 def _reserved() -> int:
@@ -96,6 +112,7 @@ def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
         row |= {name: float(f"{1e3 * getattr(stats, name) / repeats:.4g}") for name in ("median", "min", "max")}
         row["tflops"] = round(flops * repeats / stats.median / 1e12, 2)
         row["peak_mib"] = (torch.cuda.max_memory_reserved() - before) >> 20 if ON_GPU else None
+        row["share_of_peak"] = round(row["tflops"] / _peak_tflops(), 3) if ON_GPU else None
         benchmark.extra_info.update(row | records.machine())
         _rows.append(row)
 
@@ -108,15 +125,16 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         return
     against = BASELINE if ON_GPU else "eager"
     times = {row["work"]: row["median"] for row in _rows if row["contender"] == against}
+    works = [row["work"] for row in _rows]
     table = [
         (
-            *(row[name] for name in ("work", "contender", "median")),
-            *(row["tflops"] or None, row["peak_mib"]),
+            *(row.get(name) or None for name in ("work", "contender", "median", "tflops", "share_of_peak", "peak_mib")),
             f"{times[row['work']] / row['median']:.2f}×" if row["work"] in times else None,
         )
-        for row in sorted(_rows, key=lambda row: [other["work"] for other in _rows].index(row["work"]))
+        for row in sorted(_rows, key=lambda row: works.index(row["work"]))
     ]
+    headers = ("work", "contender", "ms", "TFLOP/s", "of peak", "MiB", f"speed over {against}")
     terminalreporter.section(", ".join(records.machine().values()))
-    terminalreporter.line(tabulate(table, ("work", "contender", "ms", "TFLOP/s", "peak MiB", f"speed over {against}")))
+    terminalreporter.line(tabulate(table, headers, floatfmt=("", "", "g", "g", ".0%")))
     if path := config.getoption("--results"):
-        records.write(path, "milliseconds", _rows)
+        records.write(path, "milliseconds", _rows, **({"peak_tflops": round(_peak_tflops())} if ON_GPU else {}))

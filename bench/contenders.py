@@ -1,10 +1,18 @@
 """Who takes part in a benchmark."""
 
 import pytest
+import torch
+
+from path_fast.engine.backend import choose, default_device
 
 
 def on_gpu(*values: object) -> object:
     return pytest.param(*values, marks=pytest.mark.gpu)
+
+
+def skip_without_fp8() -> None:
+    if (backend := choose("auto", default_device(), torch.bfloat16)).name != "cuda":
+        pytest.skip(f"FP8 needs the CUDA kernels: {backend.reason}")
 
 
 # path_fast's own entries, with the backend that each asks for.

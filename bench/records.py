@@ -20,9 +20,9 @@ def machine() -> dict[str, str]:
     return {"device": device, "torch": str(torch.__version__), **libraries, "date": str(datetime.date.today())}
 
 
-def write(path: Path, name: str, rows: list[dict[str, Any]]) -> None:
+def write(path: Path, name: str, rows: list[dict[str, Any]], **facts: Any) -> None:
     """One row a line, so that a change reads well in a diff."""
-    head = json.dumps({"format_version": FORMAT_VERSION, **machine()})[:-1]
+    head = json.dumps({"format_version": FORMAT_VERSION, **machine(), **facts})[:-1]
     lines = ",\n".join(f" {json.dumps(row)}" for row in rows)
     unfinished = path.with_name(f".{path.name}.tmp")
     unfinished.write_text(f'{head}, "{name}": [\n{lines}\n]}}\n')

@@ -4,12 +4,14 @@ import pytest
 import torch
 
 from bench.baselines import PaperSolver, SavingSolver
-from bench.contenders import CONTENDERS, OURS, SAVINGS, on_gpu
+from bench.contenders import CONTENDERS, OURS, SAVINGS, on_gpu, skip_without_fp8
 from path_fast import Schedule
 from path_fast.tasks import sudoku
 
+FP8 = "path_fast, FP8 all"
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, on_gpu(SAVINGS)])
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, on_gpu(SAVINGS), on_gpu(FP8)])
 def test_solve(measure, pipe, contender):
     batch, n_sup, steps = (256, 16, 20) if pipe.device.type == "cuda" else (1, 1, 3)
     schedule, puzzles = (
@@ -18,8 +20,10 @@ def test_solve(measure, pipe, contender):
     )
     counts = pipe.flops(schedule, batch=batch)
 
-    if contender in OURS:
-        pipe.run_on(OURS[contender])
+    if contender in (*OURS, FP8):
+        if contender == FP8:
+            skip_without_fp8()
+        pipe.run_on(OURS.get(contender, "auto"), fp8="all" if contender == FP8 else None)
 
         def solve(schedule):
             return pipe(puzzles, schedule).images

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from bench.baselines import baseline_thinker, plain_thinker
-from bench.contenders import CONTENDERS, OURS, on_gpu
-from path_fast.engine.backend import choose
+from bench.contenders import CONTENDERS, OURS, on_gpu, skip_without_fp8
 
 SHAPES = [(16, 81), (37, 81), (64, 81), (256, 81), (768, 81), (256, 144), (64, 266), (32, 916)]
 
@@ -25,8 +24,7 @@ def test_think(measure, pipe, contender, batch, tokens):
 @pytest.mark.gpu
 @pytest.mark.parametrize("fp8", ["mlp", "all"])
 def test_think_in_fp8(measure, pipe, fp8):
-    if (backend := choose("auto", pipe.device, torch.bfloat16)).name != "cuda":
-        pytest.skip(backend.reason)
+    skip_without_fp8()
     time_think(measure, pipe, pipe.run_on(fp8=fp8).thinker, f"path_fast, FP8 {fp8}", 256, 81)
 
 

@@ -7,10 +7,11 @@ from . import reference, tasks
 from .engine import BackendError, KernelMismatchError, SlowPathWarning, Thinker
 
 if TYPE_CHECKING:
-    from .sampling import PaThPipeline, Schedule, load_pipeline
+    from .sampling import Adaptive, PaThPipeline, Schedule, load_pipeline
 
 __version__ = "0.1.0"
 __all__ = [
+    "Adaptive",
     "BackendError",
     "KernelMismatchError",
     "PaThPipeline",

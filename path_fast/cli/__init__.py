@@ -5,6 +5,7 @@ import sys
 import typer
 
 from .info import info
+from .profile import profile
 from .solve import solve
 
 app = typer.Typer(
@@ -16,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(solve)
 app.command()(info)
+app.command()(profile)
 
 
 def main() -> None:

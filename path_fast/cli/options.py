@@ -9,7 +9,7 @@ import torch
 import typer
 from safetensors import SafetensorError
 
-from ..engine.backend import default_device, default_dtype
+from ..engine.backend import BackendError, KernelMismatchError, default_device, default_dtype
 
 if TYPE_CHECKING:
     from ..sampling import PaThPipeline
@@ -21,6 +21,9 @@ Dtype = Annotated[
 ]
 Backend = Annotated[Literal["auto", "cuda", "triton", "reference"], typer.Option(help="Which kernels run.")]
 Graphs = Annotated[bool, typer.Option(help="Without CUDA graphs, a profiler shows every range and launch.")]
+Fp8 = Annotated[Literal["mlp", "all"] | None, typer.Option(help="Run these products in FP8. It changes results.")]
+
+RUN_ERRORS = (ValueError, BackendError, KernelMismatchError, torch.OutOfMemoryError)
 
 
 @contextmanager

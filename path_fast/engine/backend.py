@@ -52,9 +52,18 @@ def check_settings(backend: str, attention: str | None = None, fp8: str | None =
         raise BackendError("attention='flash' needs the flash-attn package, which is not installed")
 
 
-def choose(requested: str, device: torch.device, dtype: torch.dtype, unsupported: str | None = None) -> Backend:
+def choose(
+    requested: str, device: torch.device, dtype: torch.dtype, unsupported: str | None = None, fp8: str | None = None
+) -> Backend:
     """The fastest backend for "auto"; any other request is met or refused. `unsupported` is the model's obstacle."""
-    check_settings(requested)
+    check_settings(requested, fp8=fp8)
+    backend = _choose(requested, device, dtype, unsupported)
+    if fp8 and backend.name != "cuda":
+        raise BackendError(f"FP8 needs the cuda backend, and this is {backend.name}: {backend.reason}")
+    return backend
+
+
+def _choose(requested: str, device: torch.device, dtype: torch.dtype, unsupported: str | None) -> Backend:
     if requested == "reference":
         return Backend("reference", "as requested")
     if requested == "auto" and device.type != "cuda":

@@ -61,11 +61,10 @@ class Thinker(reference.Thinker):
 
     @torch.compiler.disable
     def _recurse(self, c: Tensor, state: State, rounds: int, l_cycles: int) -> State:
-        check_settings(self.backend, self.attention, self.fp8)
-        self.last_backend = choose(self.backend, c.device, c.dtype, self._unsupported())
-        if self.fp8 and (self.last_backend.name, self.hidden_size, self.head_dim) != ("cuda", 512, 64):
-            cause = self.last_backend.reason if self.last_backend.name != "cuda" else "this Thinker has another size"
-            raise BackendError(f"FP8 needs the cuda backend, width 512 and heads of 64 channels ({cause})")
+        check_settings(self.backend, self.attention)
+        self.last_backend = choose(self.backend, c.device, c.dtype, self._unsupported(), self.fp8)
+        if self.fp8 and (self.hidden_size, self.head_dim) != (512, 64):
+            raise BackendError("the FP8 kernels are for width 512 with heads of 64 channels")
         if self.last_backend.name == "reference" or rounds == 0 or len(c) == 0:
             return self._rounds(c, state, rounds, l_cycles)
         from .recursion import recurse

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,12 +23,20 @@ from ..engine.backend import Backend, check_settings, choose, default_device, de
 from ..engine.canvas import Canvas
 from ..engine.graphs import GraphCache
 from ..engine.painter_limits import unsupported
-from .denoise import denoise
+from .denoise import Generators, denoise
 from .flops import Flops, count_parts, count_solve
-from .schedule import Schedule
+from .schedule import Adaptive, Schedule, named
 from .steering import Steering
+from .thinking import Job, adaptively, on_schedule
 
 SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
+
+Pictures = Tensor | Image | Sequence[Image]
+
+
+@dataclass
+class PaThOutput(ImagePipelineOutput):
+    steps: Tensor  # (batch,) on the CPU: the supervision steps that each puzzle got in all
 
 
 class PaThPipeline(DiffusionPipeline):
@@ -65,68 +74,92 @@ class PaThPipeline(DiffusionPipeline):
         self.thinker.release_graphs()
         self._cache.shrink(0)
 
-    @torch.no_grad()
     def __call__(
         self,
-        puzzles: Tensor | Image | Sequence[Image],
-        schedule: str | Schedule | None = None,
+        puzzles: Pictures,
+        schedule: str | Schedule | Adaptive | None = None,
         num_inference_steps: int | None = None,
         n_sup: int | None = None,
         guidance_scale: float = 2.0,
-        generator: torch.Generator | list[torch.Generator] | None = None,
+        generator: Generators = None,
         output_type: str = "pt",
         return_dict: bool = True,
-    ) -> ImagePipelineOutput:
-        """Solve `puzzles`, which are (batch, channels, size, size) in [0, 1], or PIL pictures.
+    ) -> Any:
+        """Solve `puzzles`, which are (batch, channels, size, size) in [0, 1], or PIL pictures, and give a `PaThOutput`.
 
-        - `schedule`: "standard" (the default on a GPU), "efficient", "quick" (the default elsewhere) or a `Schedule`.
+        - `schedule`: "standard" (the default on a GPU), "efficient", "quick" (the default elsewhere), "adaptive", or
+          a `Schedule` or `Adaptive` of your own.
         - `num_inference_steps`, `n_sup`: the denoising steps and supervision steps of a named schedule.
         - `guidance_scale`: 1 turns guidance off.
         - `generator`: the source of the noise, or a list with one for each puzzle.
         - `output_type`: `.images` is "pt" (fp32 in [0, 1], shaped like `puzzles`), "np" or "pil".
         """
-        schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
-        if not isinstance(self.scheduler, DDIMScheduler | DDPMScheduler):
-            raise TypeError(f"the scheduler must be DDIM or DDPM, got {type(self.scheduler).__name__}")
         if output_type not in ("pt", "np", "pil"):
             raise ValueError(f"output_type must be 'pt', 'np' or 'pil', got {output_type!r}")
+        schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
+        (out,) = self.stream([(puzzles, generator)], schedule, guidance_scale)
+        images = VaeImageProcessor(do_normalize=False).postprocess(out.images, output_type)
+        return PaThOutput(images=images, steps=out.steps) if return_dict else (images,)
+
+    @torch.no_grad()
+    def stream(
+        self,
+        batches: Iterable[Tensor | tuple[Pictures, Generators]],
+        schedule: str | Schedule | Adaptive | None = None,
+        guidance_scale: float = 2.0,
+    ) -> Iterator[PaThOutput]:
+        """Solve any number of batches, each alone or with its generator, in order and in bounded memory."""
+        schedule = self.make_schedule(schedule)
+        if not isinstance(self.scheduler, DDIMScheduler | DDPMScheduler):
+            raise TypeError(f"the scheduler must be DDIM or DDPM, got {type(self.scheduler).__name__}")
         if not math.isfinite(guidance_scale):
             raise ValueError(f"guidance_scale must be finite, got {guidance_scale}")
-        puzzles = self._as_batch(puzzles)
-        if isinstance(generator, list) and len(generator) != len(puzzles):
-            raise ValueError(f"got {len(generator)} generators for {len(puzzles)} puzzles")
+        scheduler = copy.copy(self.scheduler)  # its timesteps belong to this call, and threads may share a pipeline
+        scheduler.set_timesteps(schedule.steps)
+        jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
 
-        x_t = randn_tensor(puzzles.shape, generator or None, puzzles.device, torch.float32)
-        if len(puzzles) > 0:
-            scheduler = copy.copy(self.scheduler)  # its timesteps belong to this call, and threads may share a pipeline
-            with self._canvas(len(puzzles)) as canvas, self.progress_bar(total=len(schedule.thinks)) as bar:
-                steps = denoise(canvas, self.thinker, scheduler, puzzles, x_t, schedule, guidance_scale, generator)
-                for x_t in _paced(steps):  # noqa: B007
-                    bar.update()
-        images = VaeImageProcessor(do_normalize=False).postprocess(x_t.clamp(0, 1), output_type)
-        return ImagePipelineOutput(images=images) if return_dict else (images,)
+        if isinstance(schedule, Adaptive):
+            steered = adaptively(
+                self.thinker, self._canvas, jobs, schedule, scheduler.timesteps[:1], guidance_scale != 1
+            )
+        else:
+            steered = on_schedule(self.thinker, jobs, schedule, guidance_scale != 1)
+        for (_, x_t, generator), steer, steps in steered:
+            if len(x_t) > 0:
+                with self._canvas(len(x_t)) as canvas, self.progress_bar(total=schedule.steps) as bar:
+                    for picture in _paced(denoise(canvas, steer, scheduler, x_t, guidance_scale, generator)):
+                        x_t = picture
+                        bar.update()
+            yield PaThOutput(images=x_t.clamp(0, 1), steps=steps)
 
     def make_schedule(
-        self, schedule: str | Schedule | None = None, num_inference_steps: int | None = None, n_sup: int | None = None
-    ) -> Schedule:
+        self,
+        schedule: str | Schedule | Adaptive | None = None,
+        num_inference_steps: int | None = None,
+        n_sup: int | None = None,
+    ) -> Schedule | Adaptive:
         """The schedule that a call with these arguments follows."""
-        if not isinstance(schedule, Schedule):
+        if not isinstance(schedule, Schedule | Adaptive):
             name = ("standard" if self.device.type == "cuda" else "quick") if schedule is None else schedule
-            schedule = Schedule.named(name, self.thinker.n_sup if n_sup is None else n_sup, num_inference_steps)
+            schedule = named(name, n_sup, num_inference_steps, self.thinker.n_sup)
         elif num_inference_steps is not None or n_sup is not None:
-            raise ValueError("a Schedule already fixes num_inference_steps and n_sup")
-        if len(schedule.thinks) > (limit := self.scheduler.config.num_train_timesteps):
-            raise ValueError(f"the Painter knows at most {limit} denoising steps, got {len(schedule.thinks)}")
+            raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
+        if schedule.steps > (limit := self.scheduler.config.num_train_timesteps):
+            raise ValueError(f"the Painter knows at most {limit} denoising steps, got {schedule.steps}")
         return schedule
 
     def flops(self, schedule: str | Schedule | None = None, guidance_scale: float = 2.0, batch: int = 1) -> Flops:
         """The cost of one puzzle, by the authors' count and as executed. A `batch` shares one null branch."""
+        fixed = self.make_schedule(schedule)
+        if isinstance(fixed, Adaptive):
+            raise ValueError("an adaptive solve's cost depends on the puzzle: count Schedule.quick(n) for its `.steps`")
         parts, sees_t = count_parts(self.steering, self.painter), self.steering.config.encoder_timestep
-        return count_solve(parts, self.make_schedule(schedule), guidance_scale != 1, batch, sees_t)
+        return count_solve(parts, fixed, guidance_scale != 1, batch, sees_t)
 
     def _canvas(self, batch: int) -> AbstractContextManager[Canvas]:
         plain = Canvas(self.steering.encoder, self.steering.adapter, self.painter)
-        self.last_backend = choose(self.thinker.backend, self.device, self.painter.dtype, unsupported(plain))
+        backend, fp8 = self.thinker.backend, self.thinker.fp8
+        self.last_backend = choose(backend, self.device, self.painter.dtype, unsupported(plain), fp8)
         if self.last_backend.name == "reference":
             return nullcontext(plain)
         from ..engine.fused_canvas import fused_canvas
@@ -134,7 +167,7 @@ class PaThPipeline(DiffusionPipeline):
         graphed = self.thinker.graphs and self.device.type == "cuda"
         return fused_canvas(plain, self.last_backend.name, batch, self._cache if graphed else None)
 
-    def _as_batch(self, given: Tensor | Image | Sequence[Image]) -> Tensor:
+    def _job(self, given: Pictures, generator: Generators) -> Job:
         channels, size = self.steering.config.image_channels, self.steering.config.image_size
         grey = channels == 1
         reader = VaeImageProcessor(False, do_normalize=False, do_convert_grayscale=grey, do_convert_rgb=not grey)
@@ -146,7 +179,10 @@ class PaThPipeline(DiffusionPipeline):
             )
         if not ((puzzles >= 0) & (puzzles <= 1)).all():
             raise ValueError(f"pixels must lie in [0, 1], got {puzzles.min():.3g} to {puzzles.max():.3g}")
-        return puzzles.to(self.device, self.painter.dtype)
+        if isinstance(generator, list) and len(generator) != len(puzzles):
+            raise ValueError(f"got {len(generator)} generators for {len(puzzles)} puzzles")
+        noise = randn_tensor(puzzles.shape, generator or None, self.device, torch.float32)
+        return Job(puzzles.to(self.device, self.painter.dtype), noise, generator)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:

@@ -4,7 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
-NAMES = ("standard", "efficient", "quick")
+NAMES = ("standard", "efficient", "quick", "adaptive")
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,9 @@ class Schedule:
         """One think, and then only painting. It is not from the paper."""
         return cls(tuple(n_sup if step == 0 else 0 for step in range(steps)))
 
-    @classmethod
-    def named(cls, name: str, n_sup: int = 16, steps: int | None = None) -> "Schedule":
-        if name not in NAMES:
-            raise ValueError(f"schedule must be one of {', '.join(NAMES)}; got {name!r}")
-        return getattr(cls, name)(n_sup) if steps is None else getattr(cls, name)(n_sup, steps)
+    @property
+    def steps(self) -> int:
+        return len(self.thinks)
 
     def null_thinks(self, encoder_sees_t: bool) -> tuple[int, ...]:
         """The same for the null branch of guidance. Its input is constant, so it skips thinks that would repeat."""
@@ -65,3 +63,30 @@ class Schedule:
             thinks.append(0 if n_sup == latest else n_sup)
             latest = n_sup or latest
         return tuple(thinks)
+
+
+@dataclass(frozen=True)
+class Adaptive:
+    """One think, in which each puzzle goes on until its own state has settled, and then `steps` of painting.
+
+    A puzzle has settled when no token of y moves by `tolerance` (RMS, where y has RMS 1) in one supervision step.
+    """
+
+    max_n_sup: int = 32
+    steps: int = 5
+    tolerance: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(n, int) and n > 0 for n in (self.max_n_sup, self.steps)) or not self.tolerance >= 0:
+            raise ValueError(
+                f"supervision steps and denoising steps must be above 0, and the tolerance not below: {self}"
+            )
+
+
+def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n_sup: int = 16) -> Schedule | Adaptive:
+    if name not in NAMES:
+        raise ValueError(f"schedule must be one of {', '.join(NAMES)}; got {name!r}")
+    if n_sup is None:
+        n_sup = 2 * usual_n_sup if name == "adaptive" else usual_n_sup
+    make = Adaptive if name == "adaptive" else getattr(Schedule, name)
+    return make(n_sup) if steps is None else make(n_sup, steps)

@@ -29,7 +29,9 @@ def test_the_default_solves_a_puzzle_and_saves_its_picture(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     (picture,) = tmp_path.iterdir()
     solution = sudoku.to_text(SOLUTIONS[0])
-    assert json.loads(result.stdout) == {
+    record = json.loads(result.stdout)
+    assert record.pop("steps") >= 16
+    assert record == {
         "puzzle": LINES[0],
         "solution": solution,
         "solved": True,
@@ -45,6 +47,13 @@ def test_a_file_and_standard_input_give_the_same_answers_in_order(tmp_path):
     assert [record["puzzle"] for record in from_file] == LINES
     assert records(run("solve", "-", *BRIEF, "--batch", 1, stdin="\n".join(LINES[::-1]))) == from_file[::-1]
     assert records(run("solve", *BRIEF, "--limit", 1, stdin="\n".join(LINES))) == from_file[:1]
+
+
+def test_an_adaptive_stream_over_two_devices_keeps_the_order():
+    lines = [LINES[0], LINES[1], LINES[0]]
+    arguments = [*BRIEF[:-2], "--devices", "cpu,cpu", "--batch", 1, "--schedule", "adaptive"]
+    first, second, third = records(run("solve", *arguments, stdin="\n".join(lines)))
+    assert (first["puzzle"], second["puzzle"], first["steps"], third) == (LINES[0], LINES[1], 1, first)
 
 
 def test_a_picture_is_a_puzzle(tmp_path):
@@ -95,6 +104,7 @@ def test_a_bad_file_is_refused_by_line(tmp_path, text, message):
         ([LINES[0], "--model", "nowhere"], "not a saved pipeline"),
         ([LINES[0], "--steps", "101"], "at most 100"),
         ([LINES[0], "--backend", "cuda", "--device", "cpu"], "backend 'cuda' cannot run"),
+        ([LINES[0], "--fp8", "all", "--device", "cpu"], "FP8 needs the cuda backend"),
         ([LINES[0], "--out", __file__], "--out"),
     ],
 )

@@ -1,6 +1,7 @@
 import pytest
 
-from path_fast import Schedule
+from path_fast import Adaptive, Schedule
+from path_fast.sampling.schedule import named
 
 
 @pytest.mark.parametrize(
@@ -17,9 +18,10 @@ def test_the_efficient_schedule_is_the_authors(n_sup, thinks):
 
 
 def test_named_schedules():
-    assert Schedule.named("standard") == Schedule([16] * 20)
-    assert Schedule.named("quick", 4) == Schedule((4, 0, 0, 0, 0))
-    assert Schedule.named("efficient", 3, steps=1) == Schedule((3,), carry=True)
+    assert named("standard") == Schedule([16] * 20)
+    assert named("quick", 4) == Schedule((4, 0, 0, 0, 0))
+    assert named("efficient", 3, steps=1) == Schedule((3,), carry=True)
+    assert named("adaptive") == Adaptive(max_n_sup=32, steps=5)
 
 
 def test_the_null_branch_thinks_only_when_its_answer_could_differ():
@@ -29,8 +31,8 @@ def test_the_null_branch_thinks_only_when_its_answer_could_differ():
     assert Schedule((4, 4), carry=True).null_thinks(encoder_sees_t=False) == (4, 4)
 
 
-@pytest.mark.parametrize("name", ["standard", "efficient", "quick"])
+@pytest.mark.parametrize("name", ["standard", "efficient", "quick", "adaptive"])
 @pytest.mark.parametrize(("n_sup", "steps"), [(0, 5), (-1, 5), (1.5, 5), (4, 0)])
 def test_a_schedule_without_work_is_refused(name, n_sup, steps):
     with pytest.raises(ValueError, match="supervision steps"):
-        Schedule.named(name, n_sup, steps)
+        named(name, n_sup, steps)

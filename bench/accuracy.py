@@ -1,0 +1,120 @@
+"""How many puzzles the shipped model solves, as the judge reads the painted picture.
+
+    python -m bench.accuracy DATA --out bench/results/accuracy-gpu.json
+
+DATA holds mnist/ (the idx files), sudoku/extreme-test.csv and sudoku/sudoku-bench.csv. Every trial on a set sees the
+same glyphs, from all of MNIST's test set, and the same noise, so trials can be compared puzzle by puzzle.
+"""
+
+import argparse
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import path_fast
+from bench import records
+from path_fast.tasks import sudoku
+
+FRESH, BENCH, EXTREME = "generated, 32 clues", "sudoku-bench.csv", "extreme-test.csv"
+Z = 1.96
+
+
+class Trial(NamedTuple):
+    puzzles: str
+    count: int  # from the start of the set
+    schedule: str
+    n_sup: int = 16
+    backend: str = "auto"
+    fp8: str | None = None
+    dtype: str = "bfloat16"
+
+    @property
+    def name(self) -> str:
+        how = (self.backend == "reference" and f"reference in {self.dtype}", self.fp8 and f"FP8 {self.fp8}")
+        return ", ".join(filter(None, (f"{self.schedule} {self.n_sup}", *how)))
+
+
+def gpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
+    """Each trial, and the earlier one that it is compared with."""
+    for puzzles, count in ((FRESH, 512), (BENCH, 100), (EXTREME, 4096)):
+        paper = Trial(puzzles, count, "standard")
+        quick = paper._replace(schedule="quick")
+        yield from ((paper, None), (quick, paper), (paper._replace(schedule="adaptive", n_sup=32), paper))
+        if puzzles == FRESH:
+            yield paper._replace(schedule="efficient"), paper
+            yield paper._replace(count=256, backend="reference"), paper
+    plain = quick._replace(count=1024, backend="reference")
+    yield from ((plain, quick), (plain._replace(dtype="float16"), plain))  # the second pair is the noise floor
+    long = quick._replace(n_sup=64, count=2048)
+    yield long, quick
+    yield from ((bf16._replace(fp8=fp8), bf16) for bf16 in (quick, long) for fp8 in ("mlp", "all"))
+
+
+def cpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
+    for puzzles, count in ((FRESH, 200), (BENCH, 100), (EXTREME, 100)):
+        yield Trial(puzzles, count, "quick", backend="reference", dtype="float32"), None
+
+
+def wilson(solved: int, count: int) -> list[float]:
+    middle, half = solved + Z**2 / 2, Z * math.sqrt(solved * (count - solved) / count + Z**2 / 4)
+    return [round(100 * (middle + sign * half) / (count + Z**2), 1) for sign in (-1, 1)]
+
+
+def paired(ours: Tensor, theirs: Tensor) -> dict[str, Any]:
+    difference = 100 * (ours.double() - theirs[: len(ours)].double())
+    return {
+        "points_better": round(difference.mean().item(), 2),
+        "plus_or_minus": round(Z * difference.std().item() / math.sqrt(len(ours)), 2),
+        "disagree": int(difference.count_nonzero()),
+    }
+
+
+def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
+    pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype)).run_on(trial.backend, fp8=trial.fp8)
+    pipe.set_progress_bar_config(disable=True)
+    on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, n_sup=trial.n_sup)
+    parts = puzzles.split(256 if on_gpu else 10)
+    pictures = [sudoku.render(part, torch.Generator().manual_seed(n), glyphs) for n, part in enumerate(parts)]
+    batches = [(batch.to(pipe.device), torch.Generator(pipe.device).manual_seed(n)) for n, batch in enumerate(pictures)]
+
+    started = time.perf_counter()  # graph capture counts too
+    outputs = list(pipe.stream(batches, schedule))
+    if on_gpu:
+        torch.cuda.synchronize()
+    seconds = time.perf_counter() - started
+    grids = sudoku.load_judge().to(pipe.device).read(torch.cat([output.images for output in outputs]))
+    steps = torch.cat([output.steps for output in outputs]).double().mean().item()
+    facts = {"backend": pipe.last_backend.name, "mean_steps": round(steps, 1), "seconds": round(seconds, 2)}
+    return sudoku.is_solved(puzzles, grids), facts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Measure the shipped model's accuracy.")
+    parser.add_argument("data", type=Path, help="folder with mnist/ and sudoku/")
+    parser.add_argument("--out", type=Path, required=True, help="the results file to write")
+    args = parser.parse_args()
+
+    glyphs = sudoku.load_glyphs(args.data / "mnist")
+    sets = {name: sudoku.read_puzzles(args.data / "sudoku" / name) for name in (BENCH, EXTREME)}
+    sets[FRESH] = sudoku.generate(512, clues=32, seed=2026)[0]
+    outcomes: dict[Trial, Tensor] = {}
+    rows = []
+    for trial, control in gpu_trials() if torch.cuda.is_available() else cpu_trials():
+        outcomes[trial], facts = solve(trial, sets[trial.puzzles][: trial.count], glyphs)
+        solved = int(outcomes[trial].sum())
+        row = {"puzzles": trial.puzzles, "trial": trial.name, "count": trial.count, "solved": solved}
+        row |= {"interval": wilson(solved, trial.count), **facts}
+        if control is not None:
+            row |= {"against": control.name, **paired(outcomes[trial], outcomes[control])}
+        rows.append(row)
+        print(row, flush=True)
+        records.write(args.out, "trials", rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""`path-fast profile`."""
+
+import shlex
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import torch
+import typer
+from tabulate import tabulate
+
+from ..diagnostics import kernel_table
+from ..engine.canvas import GUIDED, NULL
+from ..kernels import ledger
+from . import options
+
+if TYPE_CHECKING:
+    from ..sampling import PaThPipeline
+
+SHOWN = 20
+
+
+def profile(
+    work: Annotated[
+        Literal["think", "painter", "solve"],
+        typer.Option(help="One think; the encoder and one guided Painter step; or a solve on the quick schedule."),
+    ] = "think",
+    batch: Annotated[int | None, typer.Option(min=1, help="[default: 256, or 1 on a CPU]")] = None,
+    n_sup: Annotated[int | None, typer.Option(min=1, help="Supervision steps. [default: 16, or 1 on a CPU]")] = None,
+    trace: Annotated[Path | None, typer.Option(help="The Chrome trace. [default: a new file in this folder]")] = None,
+    bare: Annotated[bool, typer.Option("--bare", help="Only mark one warm run for a profiler outside.")] = False,
+    model: options.Model = None,
+    device: options.Device = None,
+    dtype: options.Dtype = None,
+    backend: options.Backend = "auto",
+    graphs: options.Graphs = True,
+    fp8: options.Fp8 = None,
+) -> None:
+    """Time each kernel on random pictures, write a Chrome trace, and print the Nsight commands for the same work."""
+    chosen, precision = options.device_and_dtype(device, dtype)
+    pipe, on_gpu = options.load(model, chosen, precision), chosen.type == "cuda"
+    batch, n_sup = batch or (256 if on_gpu else 1), n_sup or (pipe.thinker.n_sup if on_gpu else 1)
+
+    with options.refusing(*options.RUN_ERRORS), torch.no_grad():
+        run = _workload(pipe, work, batch, n_sup)
+        pipe.run_on(backend, graphs, fp8=fp8)
+        run()
+        if bare:
+            if not on_gpu:
+                raise ValueError("--bare needs a GPU")
+            with torch.cuda.profiler.profile():
+                run()
+            return
+        profiled = kernel_table.run_profiled(run, chosen)
+        pipe.run_on(backend, graphs=False, fp8=fp8)
+        with ledger.recording() as entries:  # a graph's launches pass through no Python, so they are counted apart
+            run()
+        launches = kernel_table.gpu_launches(profiled)
+        rows = kernel_table.kernel_rows(launches, entries) if on_gpu else kernel_table.operator_rows(profiled)
+
+    typer.echo(_table(rows))
+    with options.refusing(OSError, about="--trace"):
+        trace = trace or next(path for n in range(1, 10**6) if not (path := Path(f"trace-{n}.json")).exists())
+        with tempfile.TemporaryDirectory(dir=trace.parent) as scratch:
+            profiled.export_chrome_trace(str(Path(scratch, "trace.json")))
+            Path(scratch, "trace.json").replace(trace)
+
+    given = {"work": work, "batch": batch, "n-sup": n_sup, "model": model, "device": device, "dtype": dtype}
+    flags = (f"--{name}={value}" for name, value in (given | {"backend": backend, "fp8": fp8}).items() if value)
+    same = shlex.join(["path-fast", "profile", *flags, "--no-graphs", "--bare"])
+    typer.echo(f"\nChrome trace: {trace}\n\nThe same work in Nsight Systems and Nsight Compute:")
+    typer.echo(f"  nsys profile --trace=cuda,nvtx --capture-range=cudaProfilerApi -o path-fast {same}")
+    only_ours = "-k 'regex:thinker_|painter_|adapter_|encoder_' -c 12"
+    typer.echo(f"  ncu --profile-from-start off --clock-control none --set full {only_ours} -o path-fast {same}")
+
+
+def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callable[[], object]:
+    config, like = pipe.steering.config, pipe.painter.conv_in.weight
+    pictures = torch.rand(batch, config.image_channels, config.image_size, config.image_size).to(like)
+    c, logits = (
+        torch.randn(batch, config.grid**2, size).to(like) for size in (config.hidden_size, config.out_features)
+    )
+    t = torch.tensor([50], device=like.device)
+    pipe.set_progress_bar_config(disable=True)
+
+    def paint() -> None:
+        with pipe._canvas(batch) as canvas:
+            canvas.encode(pictures, pictures, t)
+            canvas.steer(GUIDED, logits)
+            canvas.steer(NULL, logits[:1])
+            canvas.paint(pictures, t)
+
+    if work == "think":
+        return lambda: pipe.thinker(c, n_sup=n_sup)
+    return paint if work == "painter" else lambda: pipe(pictures, "quick", n_sup=n_sup)
+
+
+def _table(rows: list[kernel_table.Row]) -> str:
+    total = sum(row.microseconds for row in rows)
+    rest = rows[SHOWN:]
+    if rest:
+        calls, time = sum(row.calls for row in rest), sum(row.microseconds for row in rest)
+        rows = [*rows[:SHOWN], kernel_table.Row(f"{len(rest)} others", calls, time)]
+    cells = [
+        (
+            *(row.name, row.calls, row.microseconds / 1e3, row.microseconds / row.calls, row.microseconds / total),
+            *(
+                amount / row.microseconds / unit if amount else None
+                for amount, unit in ((row.flops, 1e6), (row.bytes, 1e3))
+            ),
+        )
+        for row in rows
+    ]
+    headers = ("kernel", "calls", "ms", "µs each", "share", "TFLOP/s", "GB/s")
+    return tabulate(
+        [*cells, ("total", None, total / 1e3)], headers, floatfmt=("", "", ".2f", ".1f", ".1%", ".0f", ".0f")
+    )

@@ -1,0 +1,80 @@
+"""Thinking until each puzzle has settled, in a batch that waiting puzzles keep full."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..reference import State, Thinker
+from .schedule import Adaptive
+
+Tag = TypeVar("Tag")
+
+
+class Settled(NamedTuple, Generic[Tag]):
+    """The outcome for one arriving batch."""
+
+    tag: Tag
+    logits: Tensor  # (batch, tokens, out_features)
+    steps: Tensor  # (batch,) on the CPU: how long each puzzle thought, and 0 while it still does
+
+
+class _Rows(NamedTuple):
+    c: Tensor
+    y: Tensor
+    z: Tensor
+    batch: Tensor  # these three are on the CPU: which arrival a row came with, its place there, and its steps so far
+    place: Tensor
+    steps: Tensor
+
+    def select(self, rows: Tensor | slice) -> "_Rows":
+        return _Rows(*(field[rows] for field in self))
+
+
+def settle(thinker: Thinker, arrivals: Iterable[tuple[Tag, Tensor]], schedule: Adaptive) -> Iterator[Settled[Tag]]:
+    """Think about batches of `c` and yield them in order. As many rows think at a time as the largest batch has.
+
+    No puzzle stays longer than `max_n_sup` steps, which bounds how many batches can pile up behind it.
+    """
+    source = enumerate(arrivals)
+    unfinished: deque[Settled[Tag]] = deque()
+    queue: list[_Rows] = []  # the thinking rows first, then the waiting ones
+    width = yielded = 0
+    while True:
+        while sum(len(rows.c) for rows in queue) < max(1, width) and (arrival := next(source, None)):
+            number, (tag, c) = arrival
+            width, place = max(width, len(c)), torch.arange(len(c))
+            y, z = (start.to(c.dtype).expand_as(c) for start in (thinker.H_init, thinker.L_init))
+            queue.append(_Rows(c, y, z, torch.full_like(place, number), place, torch.zeros_like(place)))
+            logits = c.new_empty(*c.shape[:2], len(thinker.lm_head.weight))
+            unfinished.append(Settled(tag, logits, torch.zeros_like(place)))
+        while unfinished and unfinished[0].steps.all():
+            yield unfinished.popleft()
+            yielded += 1
+        if not unfinished:
+            return
+
+        everyone = _Rows(*map(torch.cat, zip(*queue, strict=True)))
+        rows, logits, change = _step(thinker, everyone.select(slice(width)), width)
+        done = (change < schedule.tolerance) | (rows.steps >= schedule.max_n_sup)
+        for number in rows.batch[done].unique().tolist():
+            outcome, leaving = unfinished[number - yielded], done & (rows.batch == number)
+            outcome.logits[rows.place[leaving]], outcome.steps[rows.place[leaving]] = (
+                logits[leaving],
+                rows.steps[leaving],
+            )
+        queue = [rows.select(~done), everyone.select(slice(width, None))]
+
+
+def _step(thinker: Thinker, rows: _Rows, width: int) -> tuple[_Rows, Tensor, Tensor]:
+    """One supervision step, its logits, and for each row the largest RMS change of a token of y, whose RMS is 1."""
+    # When the queue runs dry the batch shrinks, and on a GPU every size is a graph to capture: allow eight.
+    count, grain = len(rows.c), -(-width // 8) if rows.c.is_cuda else 1
+    c, y, z = (F.pad(field, (0, 0, 0, 0, 0, -count % grain)) for field in (rows.c, rows.y, rows.z))
+    logits, state, _ = thinker(c, State(y, z), n_sup=1)
+    y, z = state.y[:count], state.z[:count]
+    change = torch.linalg.vector_norm(y - rows.y, dim=2, dtype=torch.float32).amax(1) / y.shape[2] ** 0.5
+    return rows._replace(y=y, z=z, steps=rows.steps + 1), logits[:count], change.cpu()

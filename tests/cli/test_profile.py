@@ -1,0 +1,33 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from path_fast.cli import app
+from path_fast.diagnostics.kernel_table import Launch, Row, kernel_rows
+from path_fast.kernels.ledger import Entry
+
+
+@pytest.mark.parametrize("work", ["think", "painter", "solve"])
+def test_profile_prints_a_table_a_trace_and_the_nsight_commands(tmp_path, monkeypatch, work):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "trace-1.json").write_text("an earlier trace")
+    result = CliRunner().invoke(app, ["profile", "--work", work, "--batch", "1", "--n-sup", "1"])
+    assert result.exit_code == 0, result.output
+    assert "TFLOP/s" in result.stdout
+    assert result.stdout.count(f"path-fast profile --work={work} --batch=1 --n-sup=1") == 2
+    assert json.loads((tmp_path / "trace-2.json").read_text())["traceEvents"]
+    assert (tmp_path / "trace-1.json").read_text() == "an earlier trace"
+
+
+def test_a_dependent_launch_is_not_charged_for_waiting():
+    product = "void path_fast::thinker_product<path_fast::Tile<128>, path_fast::Residual<128> >(CUtensorMap_st)"
+    launches = [Launch("thinker_attention", 0, 30), Launch(product, 1, 40), Launch("void at::native::fill", 50, 52)]
+    ledger = [Entry("", 5, 6), Entry("depth 512", 7, 8)]
+    assert kernel_rows(launches, ledger) == [
+        Row("thinker_attention", 1, 30, 5, 6),
+        Row("thinker_product Residual, depth 512", 1, 10, 7, 8),
+        Row("fill", 1, 2),
+    ]
+    with pytest.raises(ValueError, match="saw 1 of 2"):
+        kernel_rows(launches[1:], ledger)
