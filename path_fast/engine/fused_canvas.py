@@ -1,6 +1,7 @@
 """The canvas on fused kernels, with the adapter and the guided Painter step each in a CUDA graph."""
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from .canvas import GUIDED, NULL, Canvas
 from .graphs import GraphCache, addresses, padded_batch
 from .ranges import span
 from .self_check import check_once, noise
+
+PICTURES_A_PASS = 128  # this many fill the card, and more would only hold more activations
 
 
 class Buffers(NamedTuple):
@@ -44,25 +47,36 @@ class FusedCanvas(Canvas):
         self._weights = addresses(self.adapter, self.unet)
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-        return fused_steering.encode(self.encoder, puzzle, x_t, t)
+        parts = (fused_steering.encode(self.encoder, puzzle[rows], x_t[rows], t) for rows in _passes(len(x_t)))
+        return torch.cat(list(parts))
 
     def steer(self, branch: int, logits: Tensor) -> None:
         fixed_logits, controls = self._buffers.logits[branch], self._buffers.controls[branch]
+
+        def work() -> None:
+            for rows in _passes(len(fixed_logits)):
+                fused_steering.steer(self._backend, self.adapter, fixed_logits[rows], _of_rows(controls, rows))
+
         fixed_logits[: len(logits)].copy_(logits)
-        self._run(("steer", branch), lambda: fused_steering.steer(self._backend, self.adapter, fixed_logits, controls))
+        self._run(("steer", branch), work)
         self._controls[branch] = controls
 
     def paint(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
         buffers, branches = self._buffers, tuple(sorted(self._controls))
 
-        def work() -> None:
+        def paint_rows(rows: slice) -> None:
             with span("down path"):
-                trunk = fused_unet.descend(self._backend, self.unet, buffers.x_t, buffers.t)
+                trunk = fused_unet.descend(self._backend, self.unet, buffers.x_t[rows], buffers.t)
             mid_shift = self.adapter.timestep_mlp(buffers.t)
             for branch in branches:
                 with span("up path"):
-                    picture = fused_unet.ascend(self._backend, self.unet, trunk, self._controls[branch], mid_shift)
-                    buffers.pictures[branch].copy_(picture)
+                    controls = _of_rows(self._controls[branch], rows)
+                    picture = fused_unet.ascend(self._backend, self.unet, trunk, controls, mid_shift)
+                    buffers.pictures[branch][rows].copy_(picture)
+
+        def work() -> None:
+            for rows in _passes(len(buffers.x_t)):
+                paint_rows(rows)
 
         buffers.x_t[: len(x_t)].copy_(x_t)
         buffers.t.copy_(t)
@@ -74,6 +88,17 @@ class FusedCanvas(Canvas):
             work()
         else:
             self._cache.run((name, self._backend, self._weights), work)
+
+
+def _passes(batch: int) -> list[slice]:
+    size = math.ceil(batch / math.ceil(batch / PICTURES_A_PASS))
+    return [slice(first, first + size) for first in range(0, batch, size)]
+
+
+def _of_rows(controls: Controls, rows: slice) -> Controls:
+    if len(controls.mid) == 1:  # they steer every row alike
+        return controls
+    return Controls([skip[rows] for skip in controls.skips], controls.mid[rows])
 
 
 @contextmanager

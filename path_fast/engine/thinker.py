@@ -1,9 +1,7 @@
 """The fast Thinker: the reference, on fused kernels, with its gradient-free rounds inside a CUDA graph."""
 
-import copy
 import functools
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,11 +9,9 @@ from torch import Tensor
 
 from .. import reference
 from ..reference import State
-from ..reference.blocks import rope_tables
 from .backend import Backend, BackendError, SlowPathWarning, check_settings, choose
 from .graphs import GraphCache, addresses, is_capturing, padded_batch
 from .ranges import span
-from .self_check import check_once, noise
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -68,12 +64,13 @@ class Thinker(reference.Thinker):
         if self.last_backend.name == "reference" or rounds == 0 or len(c) == 0:
             return self._rounds(c, state, rounds, l_cycles)
         from .recursion import recurse
+        from .thinker_check import check_forward
 
         batch = len(c)
         with span("think"), torch.cuda.device_of(c):
             shape = (padded_batch(batch), *c.shape[1:])
             plan = self._plan(self.last_backend.name, c, shape, self.fp8)
-            self._check(plan, c)
+            check_forward(plan, self.num_heads, c)
             if is_capturing(c) or not (c.is_cuda and self.graphs):
                 c, y, z = (tensor.clone(memory_format=torch.contiguous_format) for tensor in (c, *state))
                 recurse(self, plan, c, y, z, rounds, l_cycles)
@@ -98,10 +95,11 @@ class Thinker(reference.Thinker):
             warnings.warn(f"the round with gradients runs in plain PyTorch: {limits}", SlowPathWarning, stacklevel=2)
             return self._rounds(c, state, 1, l_cycles)
         from .gradients import network_call
+        from .thinker_check import check_backward
 
         with span("round"), torch.cuda.device_of(c):
             plan = self._plan(self.last_backend.name, c, tuple(c.shape), fp8=None)
-            self._check_gradients(plan, c)
+            check_backward(plan, self.num_heads, c)
             return self._rounds(c, state, 1, l_cycles, functools.partial(network_call, plan, self.L_level))
 
     def _unsupported(self) -> str | None:
@@ -121,37 +119,3 @@ class Thinker(reference.Thinker):
         elif attention == "triton" and isinstance(plan.attention, str):
             plan = plan._replace(attention=LONG_ATTENTION)
         return in_fp8(plan, fp8) if fp8 else plan
-
-    def _check(self, plan: "Plan", like: Tensor) -> None:
-        """One short round on three samples, through the very kernels that `plan` names."""
-        from .fp8 import emulated
-        from .recursion import recurse
-
-        def run() -> tuple[Tensor, Tensor, Tensor]:
-            c, y, z = noise(3, 3, *like.shape[1:], like=like)
-            plain = self._rounds(
-                c, State(y, z), 1, 1, emulated(self.L_level, plan, self.head_dim) if plan.fp8 else None
-            )
-            exact = self._rounds(c.double(), State(y.double(), z.double()), 1, 1)
-            recurse(self, plan, c, y, z, 1, 1)
-            return y, plain.y, exact.y
-
-        check_once("Thinker", (plan, like.shape[1:], self.head_dim), like, run)
-
-    def _check_gradients(self, plan: "Plan", like: Tensor) -> None:
-        """The gradient of one network call's input, which passes through every backward kernel."""
-        from .gradients import network_call
-
-        def gradient(network: Callable[..., Tensor], dtype: torch.dtype) -> Tensor:
-            state, injection, given = noise(3, 3, *like.shape[1:], like=like).to(dtype)
-            state = state.clone().requires_grad_()
-            with torch.enable_grad():
-                out = network(state, injection, rope_tables(like.shape[1], self.head_dim, like.device))
-            return torch.autograd.grad(out, state, given)[0]
-
-        def run() -> tuple[Tensor, Tensor, Tensor]:
-            network = copy.deepcopy(self.L_level).requires_grad_(False)  # so that no hook of the caller's fires
-            fused = gradient(functools.partial(network_call, plan, network), like.dtype)
-            return fused, gradient(network, like.dtype), gradient(network, torch.float64)
-
-        check_once("backward pass", (plan, like.shape[1:], self.head_dim), like, run)

@@ -48,7 +48,8 @@ def settle(thinker: Thinker, arrivals: Iterable[tuple[Tag, Tensor]], schedule: A
             number, (tag, c) = arrival
             width, place = max(width, len(c)), torch.arange(len(c))
             y, z = (start.to(c.dtype).expand_as(c) for start in (thinker.H_init, thinker.L_init))
-            queue.append(_Rows(c, y, z, torch.full_like(place, number), place, torch.zeros_like(place)))
+            if len(c) > 0:
+                queue.append(_Rows(c, y, z, torch.full_like(place, number), place, torch.zeros_like(place)))
             logits = c.new_empty(*c.shape[:2], len(thinker.lm_head.weight))
             unfinished.append(Settled(tag, logits, torch.zeros_like(place)))
         while unfinished and unfinished[0].steps.all():

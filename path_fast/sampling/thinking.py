@@ -62,7 +62,9 @@ def adaptively(
     null_logits: list[Tensor] = []
 
     def encode(job: Job) -> tuple[Job, Tensor]:
-        with open_canvas(max(1, len(job.noise))) as canvas, span("encoder"):
+        if len(job.noise) == 0:
+            return job, job.puzzles.new_empty(0, 1, thinker.hidden_size)
+        with open_canvas(len(job.noise)) as canvas, span("encoder"):
             return job, canvas.encode(job.puzzles, job.noise.to(job.puzzles.dtype), first_t.to(job.noise.device))
 
     def steer(logits: Tensor, canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:

@@ -39,8 +39,9 @@ def check(modules, backend, batch, cache=None):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.usefixtures("poisoned")
-def test_a_miniature_matches_the_reference(backend):
-    check(parts(miniature()), backend, batch=2)
+def test_a_miniature_matches_the_reference(backend, monkeypatch):
+    monkeypatch.setattr("path_fast.engine.fused_canvas.PICTURES_A_PASS", 2)
+    check(parts(miniature()), backend, batch=3)
 
 
 @pytest.mark.gpu
