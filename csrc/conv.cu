@@ -9,6 +9,7 @@
 
 #include "launch.cuh"
 #include "octet.cuh"
+#include "operands.cuh"
 
 namespace path_fast {
 
@@ -20,15 +21,15 @@ struct Chunk {
 };
 
 struct Conv {
+  Queue queue;
   Chunk chunks[8];  // those of the convolution, then those of the shortcut
   const float* affine;  // (batch, 2, channels): the norm as scale and shift; null for no norm and no SiLU
   const bf16 *weight, *shortcut_weight, *bias, *extra_bias, *residual;
   bf16* out;
   float* moments;  // (batch, jobs of an image x 4 warps, 2, cols)
-  cudaStream_t stream;
   int conv_chunks, shortcut_chunks, batch, height, width, cols;
   int upsample;  // 1 if the input has half the size and is enlarged by repetition
-  int tiles_per_job, device, multiprocessors;
+  int tiles_per_job;
 };
 
 namespace {
@@ -80,11 +81,7 @@ __device__ void load_weights(const Conv& p, Shared<kCols>& shared) {
 }
 
 __device__ uint4 add_rounded(uint4 a, uint4 b) {
-  const auto add = [](uint32_t u, uint32_t v) {
-    asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(u) : "r"(v));
-    return u;
-  };
-  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
+  return {add_bf16_pairs(a.x, b.x), add_bf16_pairs(a.y, b.y), add_bf16_pairs(a.z, b.z), add_bf16_pairs(a.w, b.w)};
 }
 
 // One chunk of a tile into shared memory. The shortcut takes it raw, and needs no halo.
@@ -221,8 +218,7 @@ __device__ void finish_tile(const Conv& p, const float* bias, Corner corner, flo
 
 template <int kCols>
 __global__ void __launch_bounds__(Shared<kCols>::kWarpgroups* kWarpgroup, 1) painter_conv(const __grid_constant__ Conv p) {
-  extern __shared__ __align__(128) uint8_t memory[];
-  auto& shared = *reinterpret_cast<Shared<kCols>*>(memory);
+  auto& shared = shared_memory<Shared<kCols>>();
   await_inputs();
   load_weights(p, shared);
   publish_to_wgmma();
@@ -263,11 +259,10 @@ __global__ void __launch_bounds__(Shared<kCols>::kWarpgroups* kWarpgroup, 1) pai
 
 template <int kCols>
 cudaError_t run(const Conv& p) {
-  if (auto error = cudaSetDevice(p.device)) return error;
   const int tiles = (p.width + kTileWidth - 1) / kTileWidth * ((p.height + kTileHeight - 1) / kTileHeight);
   const size_t bytes = sizeof(Shared<kCols>) + (9 * p.conv_chunks + p.shortcut_chunks) * sizeof(uint4[4][kCols]);
-  const int blocks = std::min(p.batch * tiles / p.tiles_per_job, p.multiprocessors);
-  return launch(painter_conv<kCols>, blocks, Shared<kCols>::kWarpgroups * kWarpgroup, 1, bytes, p.stream, p);
+  const int blocks = std::min(p.batch * tiles / p.tiles_per_job, p.queue.multiprocessors);
+  return launch(painter_conv<kCols>, blocks, Shared<kCols>::kWarpgroups * kWarpgroup, 1, bytes, p.queue, p);
 }
 
 }  // namespace

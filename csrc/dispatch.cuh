@@ -1,8 +1,6 @@
 // From a product's description to the kernel that was instantiated for it.
 #pragma once
 
-#include <cudaTypedefs.h>
-
 #include <algorithm>
 
 #include "epilogues.cuh"
@@ -14,14 +12,14 @@ namespace path_fast {
 
 // kernels/hopper_products.py mirrors this struct.
 struct Product {
+  Queue queue;
   const void *x, *weight;
   Scales scales;
   bf16* out;
   uint8_t* out_e4m3;
   float* out_scales;
   const float* squares;
-  cudaStream_t stream;
-  int rows, cols, depth, parts, device, multiprocessors;
+  int rows, cols, depth, parts;
   int scale_block;  // terms that share a scale of x; 0 in bf16
   int tile_rows, tile_cols, stages, consumers, cluster;
   float eps;
@@ -30,22 +28,6 @@ struct Product {
     return {out, squares, rows, cols, parts, 1.0f / normed_width, eps, out_e4m3, out_scales};
   }
 };
-
-// Maps count bytes, so that they serve both precisions.
-inline bool encode(CUtensorMap& map, const void* base, int rank, const cuuint64_t* sizes, const cuuint64_t* strides,
-                   const cuuint32_t* box) {
-  // Looked up at run time, so that the library links without a driver.
-  static const auto encode_tiled = [] {
-    void* function = nullptr;
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-    return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-  }();
-  const cuuint32_t unit_steps[5] = {1, 1, 1, 1, 1};
-  return encode_tiled && encode_tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, rank, const_cast<void*>(base), sizes, strides,
-                                      box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
-}
 
 // An instantiation of thinker_product.
 template <int kRows, int kCols_, int kStages, int kConsumers = 1, int kCluster = 1, int kScaleBlock = 0, int kDepth = 0>
@@ -61,24 +43,24 @@ struct Pipelined {
 
   template <class Epilogue>
   static cudaError_t run(const Product& p, const Epilogue& epilogue) {
-    const cuuint64_t row = p.depth * (kScaleBlock ? 1 : sizeof(bf16)), across = p.cols / Epilogue::kOutCols;
-    const cuuint64_t x_sizes[] = {row, static_cast<cuuint64_t>(p.rows)};
-    const cuuint32_t x_box[] = {kStepBytes, kRows};
+    const uint64_t row = p.depth * (kScaleBlock ? 1 : sizeof(bf16)), across = p.cols / Epilogue::kOutCols;
+    const uint64_t x_sizes[] = {row, static_cast<uint64_t>(p.rows)};
+    const uint32_t x_box[] = {kStepBytes, kRows};
     // Three extra dimensions make TMA itself put the rows into the order of weight_row(), so nothing is packed.
-    const cuuint64_t weight_sizes[] = {row, 2, 4, 4, across * kCols / 32};
-    const cuuint64_t weight_strides[] = {weight_row(1) * row, weight_row(2) * row, weight_row(8) * row, 32 * row};
-    const cuuint32_t weight_box[] = {kStepBytes, 2, 4, 4, T::kPieceRows / 32};
+    const uint64_t weight_sizes[] = {row, 2, 4, 4, across * kCols / 32};
+    const uint64_t weight_strides[] = {weight_row(1) * row, weight_row(2) * row, weight_row(8) * row, 32 * row};
+    const uint32_t weight_box[] = {kStepBytes, 2, 4, 4, T::kPieceRows / 32};
     CUtensorMap x, weight;
-    if (row % kStepBytes || !encode(x, p.x, 2, x_sizes, &row, x_box) ||
-        !encode(weight, p.weight, 5, weight_sizes, weight_strides, weight_box)) {
+    if (row % kStepBytes || !describe(x, p.queue.device, p.x, 2, x_sizes, &row, x_box) ||
+        !describe(weight, p.queue.device, p.weight, 5, weight_sizes, weight_strides, weight_box)) {
       return cudaErrorInvalidValue;
     }
 
     const int tiles = (p.rows + kRows * kCluster - 1) / (kRows * kCluster) * across;
     // A lone consumer has nothing to overlap with, so it leaves that to other blocks and takes one tile.
-    const int clusters = kConsumers == 1 ? tiles : std::min(tiles, p.multiprocessors / kCluster);
+    const int clusters = kConsumers == 1 ? tiles : std::min(tiles, p.queue.multiprocessors / kCluster);
     return launch(thinker_product<T, Loop, Epilogue>, clusters * kCluster, T::kThreads, kCluster,
-                  sizeof(typename T::Ring), p.stream, x, weight, static_cast<int>(row / kStepBytes), p.scales, epilogue);
+                  sizeof(typename T::Ring), p.queue, x, weight, static_cast<int>(row / kStepBytes), p.scales, epilogue);
   }
 };
 
@@ -95,7 +77,7 @@ struct Split {
   template <class Epilogue>
   static cudaError_t run(const Product& p, const Epilogue& epilogue) {
     const int tiles = (p.rows + kRows - 1) / kRows * (p.cols / Epilogue::kOutCols);
-    return launch(thinker_split_product<T, Epilogue>, tiles, T::kThreads, 1, sizeof(typename T::Shared), p.stream,
+    return launch(thinker_split_product<T, Epilogue>, tiles, T::kThreads, 1, sizeof(typename T::Shared), p.queue,
                   static_cast<const bf16*>(p.x), static_cast<const bf16*>(p.weight), epilogue);
   }
 };
@@ -105,7 +87,6 @@ template <template <int> class Epilogue, class Kernel, class... Others, class...
 cudaError_t dispatch(const Product& p, const Fields&... fields) {
   if (Kernel::matches(p)) {
     if (p.cols % Epilogue<Kernel::kCols>::kOutCols) return cudaErrorInvalidValue;
-    if (auto error = cudaSetDevice(p.device)) return error;
     return Kernel::run(p, Epilogue<Kernel::kCols>{fields...});
   }
   if constexpr (sizeof...(Others) > 0) return dispatch<Epilogue, Others...>(p, fields...);

@@ -1,4 +1,5 @@
 // Thin names for the sm_90a instructions that the kernels use. The PTX manual describes each under the same mnemonic.
+// All inline PTX is here, and all CUDA host calls are in launch.cuh: tests/emulator replaces the two to run on a CPU.
 #pragma once
 
 #include <cuda.h>
@@ -14,6 +15,34 @@ constexpr int kWarpgroup = 128;  // threads that issue one wgmma together
 
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+template <class Layout>
+__device__ Layout& shared_memory() {
+  extern __shared__ __align__(1024) uint8_t memory[];  // TMA's swizzle repeats every 1024 bytes
+  return *reinterpret_cast<Layout*>(memory);
+}
+
+__device__ inline uint32_t pack_bf16(float low, float high) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline uint16_t pack_e4m3(float low, float high) {
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) {
+  asm("add.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+__device__ inline float fast_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 // Dependent launch, as in kernels/launch.py: nothing that the previous kernel wrote may be touched before this.
@@ -123,17 +152,6 @@ __device__ void tma_load_5d(void* to, const CUtensorMap& map, Barrier& done, int
         "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(0), "h"(uint16_t{(1 << kBlocks) - 1})
         : "memory");
   }
-}
-
-// Describes to wgmma a tile of 128-byte rows, as TMA writes it with the 128-byte swizzle. Adding n moves 16 n bytes.
-__device__ inline uint64_t swizzled_operand(const void* tile) {
-  constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
-  return (shared_address(tile) & 0x3FFFF) >> 4 | kEightRows << 32 | kSwizzle128 << 62;
-}
-
-// The same for a tile made of 8 x 8 matrices of 128 contiguous bytes each. Strides count 16 bytes.
-__device__ inline uint64_t plain_operand(const void* tile, uint64_t next_8_terms, uint64_t next_8_rows) {
-  return (shared_address(tile) & 0x3FFFF) >> 4 | next_8_terms << 16 | next_8_rows << 32;
 }
 
 // Ordinary stores to shared memory need this before wgmma may read them.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "octet.cuh"
+#include "operands.cuh"
 
 namespace path_fast {
 

@@ -35,23 +35,14 @@ struct Octet {
   }
 
   __device__ uint4 pack() const {
-    uint32_t pairs[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pairs[i]) : "f"(at[2 * i + 1]), "f"(at[2 * i]));
-    }
-    return {pairs[0], pairs[1], pairs[2], pairs[3]};
+    return {pack_bf16(at[0], at[1]), pack_bf16(at[2], at[3]), pack_bf16(at[4], at[5]), pack_bf16(at[6], at[7])};
   }
 
   __device__ void store(bf16* to) const { *reinterpret_cast<uint4*>(to) = pack(); }
 
   __device__ void store_e4m3(uint8_t* to, float factor) const {
-    uint16_t pairs[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[i]) : "f"(at[2 * i + 1] * factor), "f"(at[2 * i] * factor));
-    }
-    *reinterpret_cast<ushort4*>(to) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    const auto pair = [&](int i) { return pack_e4m3(at[i] * factor, at[i + 1] * factor); };
+    *reinterpret_cast<ushort4*>(to) = {pair(0), pair(2), pair(4), pair(6)};
   }
 };
 
@@ -70,11 +61,6 @@ __device__ inline float quad_sum(float value) {
 __device__ inline float quad_max(float value) {
   value = fmaxf(value, __shfl_xor_sync(~0u, value, 1));
   return fmaxf(value, __shfl_xor_sync(~0u, value, 2));
-}
-
-__device__ inline float fast_tanh(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
 }
 
 // SiLU of 2 x. Callers fold the halving into a factor that they apply anyway.

@@ -129,8 +129,7 @@ template <class T, class Loop, class Epilogue>
 __global__ void __launch_bounds__(T::kThreads, 1)
     thinker_product(const __grid_constant__ CUtensorMap x, const __grid_constant__ CUtensorMap weight, int steps,
                     const Scales scales, const Epilogue epilogue) {
-  extern __shared__ __align__(1024) uint8_t memory[];  // the swizzle repeats every 1024 bytes
-  auto& ring = *reinterpret_cast<typename T::Ring*>(memory);
+  auto& ring = shared_memory<typename T::Ring>();
   if (threadIdx.x < T::kStages) {
     ring.full[threadIdx.x].init(1);
     ring.empty[threadIdx.x].init(4 * T::kCluster);  // each warp of one consumer in each block

@@ -4,8 +4,6 @@
 
 namespace path_fast {
 
-__global__ void probe() {}
-
 extern "C" {
 
 // Pipelined<rows, columns, stages, consumers, cluster, and in FP8 scale block and depth> and Split<rows, columns, depth>.
@@ -43,15 +41,6 @@ int path_fast_residual_product(const Product* p, const bf16* residual, float* ou
 int path_fast_swiglu_backward(const Product* p, const bf16* grad) {
   return dispatch<SwiGluBackward, Pipelined<128, 128, 6, 2, 2>>(*p, p->output(p->depth), grad);
 }
-
-// Fails if the driver is too old for this build, or the card is not the one it was built for.
-int path_fast_probe(int device) {
-  cudaFuncAttributes attributes;
-  if (auto error = cudaSetDevice(device)) return error;
-  return cudaFuncGetAttributes(&attributes, probe);
-}
-
-const char* path_fast_error(int error) { return cudaGetErrorString(static_cast<cudaError_t>(error)); }
 
 }  // extern "C"
 

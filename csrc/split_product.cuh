@@ -21,8 +21,7 @@ struct SplitTile {
 template <class T, class Epilogue>
 __global__ void __launch_bounds__(T::kThreads, 2)
     thinker_split_product(const bf16* x, const bf16* weight, const Epilogue epilogue) {
-  extern __shared__ __align__(1024) uint8_t memory[];
-  auto& slots = *reinterpret_cast<typename T::Shared*>(memory);
+  auto& slots = shared_memory<typename T::Shared>();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const int across = epilogue.cols / Epilogue::kOutCols, top = blockIdx.x / across * T::kRows, column = blockIdx.x % across;
   // A lane takes 8 neighbouring terms where mma expects them in scattered pairs. Both operands do, so the sum is the same.

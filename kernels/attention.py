@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import await_inputs, launch
+from .launch import await_inputs, last_first, launch
 from .quantized import Quantized, quantize
 from .tiles import AttentionTile
 
@@ -28,7 +28,7 @@ def thinker_attention(
 ) -> None:
     WIDTH: tl.constexpr = HEADS * HEAD_DIM
     TILES: tl.constexpr = (TOKENS + QUERIES - 1) // QUERIES
-    program = tl.program_id(0)
+    program = last_first()
     first_row = (program // (TILES * HEADS)).to(tl.int64) * TOKENS
     in_head = tl.arange(0, max(16, HEAD_DIM))[None, :]  # a product needs 16 terms; the Painter's heads have 8
     channel, real = program // TILES % HEADS * HEAD_DIM + in_head, in_head < HEAD_DIM

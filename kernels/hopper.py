@@ -10,6 +10,7 @@ from torch import Tensor
 from .launch import card
 
 LIBRARY = Path(__file__).with_name("libpath_fast.so")
+QUEUE_FIELDS = (("stream", ctypes.c_void_p), ("device", ctypes.c_int), ("multiprocessors", ctypes.c_int))
 
 
 @functools.cache
@@ -38,3 +39,8 @@ def obstacle(device: torch.device) -> str | None:
     except (OSError, RuntimeError) as error:
         return f"the CUDA kernels do not load ({error})"
     return None
+
+
+def queue(device: torch.device) -> tuple[int, int, int]:
+    """The stream, the device and its multiprocessors: the first three fields of every argument struct."""
+    return torch.cuda.current_stream(device).cuda_stream, device.index, card(device).multiprocessors

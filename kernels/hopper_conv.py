@@ -6,10 +6,9 @@ import torch
 import triton
 from torch import Tensor, nn
 
-from . import ledger
+from . import hopper, ledger
 from .conv import padded_weight
 from .features import Features, Joined, Shortcut, per_image
-from .hopper import call
 from .launch import card
 
 _CHUNK, _TILE_HEIGHT, _TILE_WIDTH = 32, 8, 16
@@ -24,11 +23,12 @@ class _Chunk(ctypes.Structure):
 
 class _Conv(ctypes.Structure):
     _fields_ = (
+        *hopper.QUEUE_FIELDS,
         ("chunks", _Chunk * 8),
         *((name, ctypes.c_void_p) for name in ("affine", "weight", "shortcut_weight", "bias", "extra_bias")),
-        *((name, ctypes.c_void_p) for name in ("residual", "out", "moments", "stream")),
+        *((name, ctypes.c_void_p) for name in ("residual", "out", "moments")),
         *((name, ctypes.c_int) for name in ("conv_chunks", "shortcut_chunks", "batch", "height", "width", "cols")),
-        *((name, ctypes.c_int) for name in ("upsample", "tiles_per_job", "device", "multiprocessors")),
+        *((name, ctypes.c_int) for name in ("upsample", "tiles_per_job")),
     )
 
 
@@ -77,13 +77,13 @@ def conv(
 
     tensors = (affine, weight, shortcut.weight if shortcut else None, layer.bias, extra_bias, residual, out, moments)
     arguments = _Conv(
+        *hopper.queue(x.device),
         (*chunks, *shortcut_chunks),
         *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
-        torch.cuda.current_stream(x.device).cuda_stream,
-        *(len(chunks), len(shortcut_chunks), *out.shape, upsample, tiles_per_job, x.device.index, multiprocessors),
+        *(len(chunks), len(shortcut_chunks), *out.shape, upsample, tiles_per_job),
     )
     sources = (*source, *(shortcut.source if shortcut else ()))
     flops = 2 * out.numel() * (9 * layer.in_channels + _CHUNK * len(shortcut_chunks))
     ledger.note(f"{height} px, {layer.in_channels} to {layer.out_channels}", flops, (*sources, *tensors))
-    call("path_fast_conv", ctypes.byref(arguments))
+    hopper.call("path_fast_conv", ctypes.byref(arguments))
     return Features(out, moments)

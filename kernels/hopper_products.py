@@ -5,13 +5,10 @@ These also run in FP8, which a `Quantized` weight asks for. The stream must then
 
 import ctypes
 
-import torch
 from torch import Tensor
 
-from . import ledger
+from . import hopper, ledger
 from .deferred_norm import Stream
-from .hopper import call
-from .launch import card
 from .quantized import Quantized
 from .residual_product import empty_sum
 from .tiles import HopperTile
@@ -23,9 +20,10 @@ class _Product(ctypes.Structure):
     """Mirrors `Product` in csrc/dispatch.cuh."""
 
     _fields_ = (
+        *hopper.QUEUE_FIELDS,
         *((name, ctypes.c_void_p) for name in ("x", "weight", "x_scales", "weight_scales")),
-        *((name, ctypes.c_void_p) for name in ("out", "out_e4m3", "out_scales", "squares", "stream")),
-        *((name, ctypes.c_int) for name in ("rows", "cols", "depth", "parts", "device", "multiprocessors")),
+        *((name, ctypes.c_void_p) for name in ("out", "out_e4m3", "out_scales", "squares")),
+        *((name, ctypes.c_int) for name in ("rows", "cols", "depth", "parts")),
         *((name, ctypes.c_int) for name in ("scale_block", "tile_rows", "tile_cols", "stages", "consumers", "cluster")),
         ("eps", ctypes.c_float),
     )
@@ -46,13 +44,13 @@ def _run(
     (x, x_scales), (weight, weight_scales) = (m if isinstance(m, Quantized) else (m, None) for m in (x, weight))
     tensors = (x, weight, x_scales, weight_scales, *outs, h.squares)
     product = _Product(
+        *hopper.queue(x.device),
         *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
-        torch.cuda.current_stream(x.device).cuda_stream,
-        *(len(x), cols, x.shape[1], h.parts, x.device.index, card(x.device).multiprocessors),
+        *(len(x), cols, x.shape[1], h.parts),
         *(block, tile.rows, tile.cols, tile.stages, tile.consumers, tile.cluster, h.eps),
     )
     ledger.note(f"depth {x.shape[1]}", 2 * len(x) * weight.numel(), (*tensors, *args))
-    call(entry, ctypes.byref(product), *args)
+    hopper.call(entry, ctypes.byref(product), *args)
 
 
 def _operand(h: Stream, weight: Matrix) -> Matrix:

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .deferred_norm import Stream, whole_rows
-from .launch import await_inputs, launch
+from .launch import await_inputs, last_first, launch
 from .quantized import STREAM_BLOCK, Quantized, quantize
 
 
@@ -29,7 +29,7 @@ def thinker_inject(
     BLOCK: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0).to(tl.int64) * TILE_ROWS + tl.arange(0, TILE_ROWS)[:, None]
+    row = last_first().to(tl.int64) * TILE_ROWS + tl.arange(0, TILE_ROWS)[:, None]
     col = tl.arange(0, TILE_COLS)[None, :]
     offset, inside = row * WIDTH + col, (row < rows) & (col < WIDTH)
     await_inputs(DEPENDENT)
@@ -51,7 +51,7 @@ def thinker_inject(
         BLOCKS: tl.constexpr = TILE_ROWS * WIDTH // BLOCK
         fp8, scales = quantize(state.to(tl.float32).reshape(BLOCKS, BLOCK))
         tl.store(fp8_ptr + offset, fp8.reshape(TILE_ROWS, WIDTH), inside)
-        block = tl.program_id(0) * BLOCKS + tl.arange(0, BLOCKS)[:, None]
+        block = last_first() * BLOCKS + tl.arange(0, BLOCKS)[:, None]
         tl.store(scales_ptr + block, scales, block < rows * (WIDTH // BLOCK))
 
 

@@ -36,6 +36,12 @@ def await_inputs(DEPENDENT: tl.constexpr) -> None:
         cuda.gdc_launch_dependents()
 
 
+@triton.jit
+def last_first() -> tl.tensor:
+    """A program's number, counted backwards. The rows that a product wrote last are those still in the L2 cache."""
+    return tl.num_programs(0) - 1 - tl.program_id(0)
+
+
 def launch(
     kernel: triton.JITFunction, grid: tuple[int, ...], device: torch.device, *args: Any, flops: int = 0, **named: Any
 ) -> None:

@@ -1,0 +1,166 @@
+"""Writes docs/results.md and its figure from the files in bench/results.
+
+python -m bench.report
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS, DOCS = ROOT / "bench" / "results", ROOT / "docs"
+OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with the savings"
+MODELS = ("think", "Painter step", "training step", "solve")
+EXTREME = "extreme-test.csv"
+
+Results = dict[str, Any]
+
+
+def _source(results: Results, name: str) -> str:
+    versions = ", ".join(f"{library} {results[library]}" for library in ("torch", "triton", "diffusers"))
+    return f"{results['device']}; {versions}; {results['date']}. From [{name}](../bench/results/{name})."
+
+
+def _table(rows: list[Any], *headers: str) -> str:
+    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+
+
+def _by_work(speed: Results) -> dict[str, dict[str, Any]]:
+    works: dict[str, dict[str, Any]] = {}
+    for row in speed["milliseconds"]:
+        works.setdefault(row["work"], {})[row["contender"]] = row
+    return works
+
+
+def _ratio(rows: dict[str, Any], contender: str, against: str = "baseline") -> float:
+    return rows[against]["median"] / rows[contender]["median"]
+
+
+def _comparison(works: dict[str, dict[str, Any]], scale: int) -> str:
+    def cells(rows: dict[str, Any]) -> list[str]:
+        times = [
+            f"{scale * rows[name]['median']:.5g}" if name in rows else ""
+            for name in ("eager", "baseline", TRITON, OURS)
+        ]
+        ours = rows[OURS]
+        rate = f"{ours['tflops']:.0f} ({ours['share_of_peak']:.0%})" if ours["tflops"] else ""
+        return [*times, f"**{_ratio(rows, OURS):.2f}×**", rate, f"{ours['peak_mib']} / {rows['baseline']['peak_mib']}"]
+
+    headers = ("eager", "baseline", "Triton alone", OURS, "speed-up", "TFLOP/s (of peak)", "MiB, ours / baseline")
+    return _table([(work, *cells(rows)) for work, rows in works.items()], "work, batch × tokens", *headers)
+
+
+def waterfall(speed: Results, accuracy: Results | None) -> list[tuple[str, float, bool]]:
+    """Each stage of a solve of 256: its name, its seconds, and whether it can change results."""
+    solve = {name: row["median"] / 1e3 for name, row in _by_work(speed)["solve, 256"].items()}
+    names = {"eager": "eager", "baseline": "baseline", SAVINGS: "+ four savings", TRITON: "+ Triton kernels"}
+    stages = [
+        (label, solve[name], False) for name, label in (names | {OURS: "+ CUDA kernels"}).items() if name in solve
+    ]
+    stages += [("+ FP8", seconds, True) for name, seconds in solve.items() if "FP8" in name]
+    for trial in accuracy["trials"] if accuracy else ():
+        if trial["puzzles"] == EXTREME and trial["trial"] in ("adaptive 32", "quick 16"):
+            stages.append(
+                (f"{trial['trial'].split()[0]} schedule, bf16", trial["seconds"] * 256 / trial["count"], True)
+            )
+    return stages
+
+
+def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
+    works = _by_work(speed)
+    compared = {work: rows for work, rows in works.items() if {"baseline", OURS} <= rows.keys()}
+    models = {work: rows for work, rows in compared.items() if work.split(",")[0] in MODELS}
+    others = [
+        (
+            work,
+            name,
+            f"{row['median']:g}",
+            f"{_ratio(rows, name):.2f}×" if "baseline" in rows else "",
+            row.get("peak_mib"),
+        )
+        for work, rows in works.items()
+        for name, row in rows.items()
+        if name not in ("eager", "baseline", TRITON, OURS)
+    ]
+    stages = waterfall(speed, accuracy)
+    baseline = next(seconds for name, seconds, _ in stages if name == "baseline")
+    steps = [
+        (name, f"{s:.2f}", f"{baseline / s:.2f}×", "may change" if changes else "same") for name, s, changes in stages
+    ]
+    return [
+        "## Speed",
+        f"{_source(speed, 'speed.json')} Peak is {speed['peak_tflops']} TFLOP/s. Times are in milliseconds.",
+        _comparison(models, scale=1),
+        "### What each gain contributes",
+        "A solve of 256 puzzles. The rows for other schedules are the accuracy run's times on Sudoku-Extreme.",
+        _table(steps, "stage", "seconds", "over the baseline", "answers"),
+        "### Kernels",
+        "Times are in microseconds.",
+        _comparison({work: rows for work, rows in compared.items() if work not in models}, scale=1000),
+        "### Other contenders, and first calls",
+        _table(others, "work", "contender", "ms", "over the baseline", "MiB"),
+    ]
+
+
+def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
+    def cells(row: dict[str, Any]) -> list[str]:
+        share = f"{row['solved'] / row['count']:.1%} ({row['interval'][0]} to {row['interval'][1]})"
+        against = "against" in row and f"{row['points_better']:+.2f} ± {row['plus_or_minus']:.2f} on {row['against']}"
+        return [
+            row["puzzles"],
+            row["trial"],
+            f"{row['solved']} of {row['count']}",
+            share,
+            against or "",
+            row.get("disagree", ""),
+            f"{row['seconds']:.1f}",
+        ]
+
+    headers = (
+        "puzzles",
+        "schedule and n_sup",
+        "solved",
+        "share (95% interval)",
+        "paired, in points",
+        "disagree",
+        "seconds",
+    )
+    return [f"## Accuracy on {where}", _source(accuracy, name), _table(list(map(cells, accuracy["trials"])), *headers)]
+
+
+def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    works = {work: rows for work, rows in _by_work(speed).items() if work.split(",")[0] in MODELS and OURS in rows}
+    left.bar_label(left.barh(list(works), [_ratio(rows, OURS) for rows in works.values()]), fmt="%.2f×", padding=3)
+    left.axvline(1, color="black", linewidth=1)
+    left.set_title("Speed over torch.compile with CUDA graphs, in bf16")
+    names, seconds, changes = zip(*waterfall(speed, accuracy)[1:], strict=True)
+    right.bar_label(right.barh(names, seconds, color=[f"C{int(c)}" for c in changes]), fmt="%.2f s", padding=3)
+    right.set_title("Solving 256 puzzles (orange may change answers)")
+    for axes in (left, right):
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(speed["device"], fontsize="small")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
+    sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](benchmarks.md) gives the method."]
+    if speed := found.get("speed.json"):
+        sections += speed_sections(speed, found.get("accuracy-gpu.json"))
+        draw(speed, found.get("accuracy-gpu.json"), DOCS / "speed.png")
+    for name, where in (("accuracy-gpu.json", "a GPU"), ("accuracy-cpu.json", "a CPU")):
+        if name in found:
+            sections += accuracy_sections(found[name], name, where)
+    (DOCS / "results.md").write_text("\n\n".join(sections) + "\n")
+
+
+if __name__ == "__main__":
+    main()

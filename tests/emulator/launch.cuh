@@ -1,0 +1,39 @@
+// Stands in for csrc/launch.cuh.
+#pragma once
+
+#include "hopper.cuh"
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidConfiguration, kDeadlock };
+
+extern "C" __attribute__((weak)) const char* path_fast_error(int error) {
+  const char* names[] = {"no error", "invalid argument", "invalid configuration", "deadlock"};
+  return names[error];
+}
+
+namespace path_fast {
+
+struct Queue {
+  void* stream;
+  int device, multiprocessors;
+};
+
+inline bool describe(CUtensorMap& map, int, const void* base, int rank, const uint64_t* sizes, const uint64_t* strides,
+                     const uint32_t* box) {
+  map = {static_cast<const uint8_t*>(base), rank};
+  std::copy_n(sizes, rank, map.sizes), std::copy_n(strides, rank - 1, map.strides), std::copy_n(box, rank, map.box);
+  return reinterpret_cast<uintptr_t>(base) % 16 == 0 && std::all_of(box, box + rank, [](int size) { return size <= 256; });
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t launch(void (*kernel)(Parameters...), int blocks, int threads, int cluster, size_t shared_bytes, Queue,
+                   const Arguments&... arguments) {
+  if (shared_bytes > sizeof(machine::Block::shared) || blocks % cluster) return cudaErrorInvalidConfiguration;
+  gridDim = {unsigned(blocks)}, blockDim = {unsigned(threads)};
+  machine::kernel = [&] { kernel(arguments...); };
+  for (int first = 0; first < blocks; first += cluster) {
+    if (!machine::run_cluster(first, cluster)) return kDeadlock;
+  }
+  return cudaSuccess;
+}
+
+}  // namespace path_fast
