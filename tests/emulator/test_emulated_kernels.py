@@ -1,4 +1,4 @@
-"""csrc/ on a CPU. It tests indexing and the barriers' protocol, by our reading of the PTX manual, and not memory order."""
+"""csrc/ on a CPU: its indexing and its barriers, by our reading of the PTX manual, but not its memory order."""
 
 import ctypes
 import shutil
