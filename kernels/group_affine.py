@@ -9,18 +9,25 @@ from .launch import await_inputs, launch
 
 @triton.jit
 def _group_totals(
-    moments_ptr: tl.tensor, parts: tl.tensor, channel: tl.tensor, in_group: tl.tensor, CHANNELS: tl.constexpr
+    moments_ptr: tl.tensor,
+    parts: tl.tensor,
+    group: tl.tensor,
+    FIRST: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Sum and sum of squares over those of a group's channels that lie in this tensor."""
-    moments_ptr += tl.program_id(1) * parts * 2 * CHANNELS + channel[None, :]
-    here = (in_group & (channel >= 0) & (channel < CHANNELS))[None, :]
-    sums = tl.zeros((128, channel.shape[0]), tl.float64)
-    squares = tl.zeros((128, channel.shape[0]), tl.float64)
+    """For each entry of `group`, its sum and sum of squares within a tensor that holds the channels from FIRST on."""
+    channel = tl.arange(0, CHANNELS)[None, :]
+    moments_ptr += tl.program_id(0) * parts * 2 * CHANNELS + channel
+    sums = tl.zeros((128, CHANNELS), tl.float32)
+    squares = tl.zeros((128, CHANNELS), tl.float32)
     for start in range(0, parts, 128):
         part = start + tl.arange(0, 128)[:, None]
-        sums += tl.load(moments_ptr + part * 2 * CHANNELS, here & (part < parts), other=0.0)
-        squares += tl.load(moments_ptr + (part * 2 + 1) * CHANNELS, here & (part < parts), other=0.0)
-    return tl.sum(sums), tl.sum(squares)
+        sums += tl.load(moments_ptr + part * 2 * CHANNELS, part < parts, other=0.0)
+        squares += tl.load(moments_ptr + (part * 2 + 1) * CHANNELS, part < parts, other=0.0)
+    belongs = (FIRST + channel) // GROUP == group[:, None]
+    sums, squares = tl.sum(sums, 0, keep_dims=True), tl.sum(squares, 0, keep_dims=True)
+    return tl.sum(tl.where(belongs, sums, 0.0), 1), tl.sum(tl.where(belongs, squares, 0.0), 1)
 
 
 @triton.jit(do_not_specialize=["x_parts", "skip_parts", "count"])
@@ -40,18 +47,19 @@ def painter_group_affine(
     TILE: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
-    channel, in_group = tl.program_id(0) * GROUP + tl.arange(0, TILE), tl.arange(0, TILE) < GROUP
+    channel = tl.arange(0, TILE)
+    group, real = channel // GROUP, channel < CHANNELS
     await_inputs(DEPENDENT)
-    total, squares = _group_totals(x_moments_ptr, x_parts, channel, in_group, X_CHANNELS)
+    gain, bias = tl.load(gain_ptr + channel, real), tl.load(bias_ptr + channel, real)
+    total, squares = _group_totals(x_moments_ptr, x_parts, group, 0, X_CHANNELS, GROUP)
     if skip_moments_ptr is not None:  # a group may straddle the join: channels 63 to 65 do, of 64 + 32
-        more = _group_totals(skip_moments_ptr, skip_parts, channel - X_CHANNELS, in_group, CHANNELS - X_CHANNELS)
+        more = _group_totals(skip_moments_ptr, skip_parts, group, X_CHANNELS, CHANNELS - X_CHANNELS, GROUP)
         total, squares = total + more[0], squares + more[1]
     mean = total / count
-    variance = tl.maximum(squares / count - mean * mean, 0.0).to(tl.float32)
-    scale = tl.load(gain_ptr + channel, in_group) * tl.rsqrt(variance + EPS)
-    affine_ptr += tl.program_id(1) * 2 * CHANNELS + channel
-    tl.store(affine_ptr, scale, in_group)
-    tl.store(affine_ptr + CHANNELS, tl.load(bias_ptr + channel, in_group) - mean.to(tl.float32) * scale, in_group)
+    scale = gain * tl.rsqrt(tl.maximum(squares / count - mean * mean, 0.0) + EPS)
+    affine_ptr += tl.program_id(0) * 2 * CHANNELS + channel
+    tl.store(affine_ptr, scale, real)
+    tl.store(affine_ptr + CHANNELS, bias - mean * scale, real)
 
 
 def group_affine(norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moments: Tensor | None = None) -> Tensor:
@@ -61,7 +69,7 @@ def group_affine(norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moment
     affine = x_moments.new_empty(batch, 2, norm.num_channels)
     launch(
         painter_group_affine,
-        (norm.num_groups, batch),
+        (batch,),
         affine.device,
         *(x_moments, skip_moments, norm.weight, norm.bias, affine),
         *(x_parts, 0 if skip_moments is None else skip_moments.shape[1], pixels * group),
@@ -69,7 +77,7 @@ def group_affine(norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moment
         X_CHANNELS=x_channels,
         CHANNELS=norm.num_channels,
         GROUP=group,
-        TILE=triton.next_power_of_2(group),
-        num_warps=1,
+        TILE=triton.next_power_of_2(norm.num_channels),
+        num_warps=8,
     )
     return affine

@@ -2,14 +2,13 @@
 
 import ctypes
 import functools
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from . import LIBRARY, NOT_BUILT
 from .launch import card
 
-LIBRARY = Path(__file__).with_name("libpath_fast.so")
 QUEUE_FIELDS = (("stream", ctypes.c_void_p), ("device", ctypes.c_int), ("multiprocessors", ctypes.c_int))
 
 
@@ -33,7 +32,7 @@ def obstacle(device: torch.device) -> str | None:
     if card(device).capability != 90:
         return "the CUDA kernels are for sm_90 (H100, H200)"
     if not LIBRARY.exists():
-        return "the CUDA kernels were not built: install again with nvcc 12.5 or later on the PATH"
+        return NOT_BUILT
     try:
         call("path_fast_probe", device.index)
     except (OSError, RuntimeError) as error:

@@ -87,7 +87,8 @@ def _launch(
     shortcut: Shortcut | None,
 ) -> Tensor:
     batch, height, width, channels = values.shape
-    tile, trips = 4096 // channels, 8
+    tile = 4096 // channels
+    trips = 8 if height * width >= 8 * tile else 1
     parts = triton.cdiv(height * width, tile * trips)
     moments = values.new_empty(batch, parts, 2, channels, dtype=torch.float32)
     weight, x, skip, control = (shortcut.weight, *shortcut.source) if shortcut else (None,) * 4

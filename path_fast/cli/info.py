@@ -8,6 +8,7 @@ import typer
 
 from .. import __version__
 from ..engine.backend import SlowPathWarning, choose
+from ..kernels import LIBRARY, NOT_BUILT
 from . import options
 
 
@@ -19,6 +20,7 @@ def info(device: options.Device = None, dtype: options.Dtype = None) -> None:
     lines = {
         "path_fast": __version__,
         **{package: _version(package) for package in ("torch", "triton", "diffusers", "flash-attn")},
+        "csrc": "built for sm_90a" if LIBRARY.exists() else NOT_BUILT,
         "device": _describe(chosen),
         "dtype": str(precision).removeprefix("torch."),
         "backend": backend.name,
