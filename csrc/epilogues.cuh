@@ -23,14 +23,15 @@ struct Output {
     return static_cast<size_t>(min(row, rows - 1)) * cols + left + 8 * lane_in_row();
   }
 
-  __device__ float norm_factor(int row) const {
-    const float* row_squares = squares + static_cast<size_t>(min(row, rows - 1)) * parts;
-    float sum = 0;
-#pragma unroll
-    for (int part = 0; part < 16; part += 4) {
-      if (part + lane_in_row() < parts) sum += row_squares[part + lane_in_row()];
-    }
-    return parts > 0 ? rsqrtf(quad_sum(sum) * inverse_width + eps) : 1.0f;
+  // This lane's share of a row's squares. With the usual four parts nothing here waits for the load.
+  __device__ float fetch_squares(int row) const {
+    const float* mine = squares + static_cast<size_t>(min(row, rows - 1)) * parts + lane_in_row();
+    const auto part = [&](int first) { return first + lane_in_row() < parts ? mine[first] : 0.0f; };
+    return parts <= 4 ? part(0) : part(0) + part(4) + part(8) + part(12);
+  }
+
+  __device__ float norm_factor(float fetched) const {
+    return parts > 0 ? rsqrtf(quad_sum(fetched) * inverse_width + eps) : 1.0f;
   }
 
   // The tile's share of a row in FP8, with a scale of its own (kernels/quantized.py).
@@ -61,11 +62,12 @@ struct QkvRope : Output {
 
   __device__ float fetch(int row, int) const {
     prefetch(cos + angle(row)), prefetch(sin + angle(row));
-    return norm_factor(row);
+    return fetch_squares(row);
   }
 
   template <class Octets>
-  __device__ void finish(int row, int column, float factor, Octets octet) const {
+  __device__ void finish(int row, int column, float fetched, Octets octet) const {
+    const float factor = norm_factor(fetched);
     if (row >= rows) return;
     Octet c = Octet::load(cos + angle(row)), s = Octet::load(sin + angle(row));
 #pragma unroll
@@ -97,10 +99,11 @@ struct SwiGlu : Output {
   using Inputs = float;
 
   __device__ int first_weight_row(int column, int piece) const { return column * kOutCols + piece * cols; }
-  __device__ float fetch(int row, int) const { return norm_factor(row); }
+  __device__ float fetch(int row, int) const { return fetch_squares(row); }
 
   template <class Octets>
-  __device__ void finish(int row, int column, float factor, Octets octet) const {
+  __device__ void finish(int row, int column, float fetched, Octets octet) const {
+    const float factor = norm_factor(fetched);
     Octet hidden[kOutCols / 32];
 #pragma unroll
     for (int group = 0; group < kOutCols / 32; ++group) {
@@ -119,7 +122,7 @@ struct SwiGluBackward : SwiGlu<kCols> {
   static constexpr int kGroups = kCols / 64;
   struct Inputs {
     uint4 grad[kGroups];
-    float factor;
+    float squares;
   };
   const bf16* grad;
 
@@ -129,12 +132,13 @@ struct SwiGluBackward : SwiGlu<kCols> {
     for (int group = 0; group < kGroups; ++group) {
       inputs.grad[group] = *reinterpret_cast<const uint4*>(grad + this->offset(row, 32 * (column * kGroups + group)));
     }
-    inputs.factor = this->norm_factor(row);
+    inputs.squares = this->fetch_squares(row);
     return inputs;
   }
 
   template <class Octets>
   __device__ void finish(int row, int column, const Inputs& inputs, Octets octet) const {
+    const float factor = this->norm_factor(inputs.squares);
     if (row >= this->rows) return;
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
@@ -142,9 +146,9 @@ struct SwiGluBackward : SwiGlu<kCols> {
       const Octet given = Octet::unpack(inputs.grad[group]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        const float g = inputs.factor * gate.at[i], sigmoid = 0.5f * fast_tanh(0.5f * g) + 0.5f;
-        const float shared = inputs.factor * given.at[i] * sigmoid;
-        gate.at[i] = shared * inputs.factor * up.at[i] * (1 + g - g * sigmoid);
+        const float g = factor * gate.at[i], sigmoid = 0.5f * fast_tanh(0.5f * g) + 0.5f;
+        const float shared = factor * given.at[i] * sigmoid;
+        gate.at[i] = shared * factor * up.at[i] * (1 + g - g * sigmoid);
         up.at[i] = shared * g;
       }
       bf16* to = this->out + static_cast<size_t>(row) * this->cols + this->offset(row, 32 * (column * kGroups + group));
@@ -158,7 +162,7 @@ struct Residual : Output {
   static constexpr int kOutCols = kCols;
   struct Inputs {
     uint4 residual[kCols / 32];
-    float factor;
+    float squares;
   };
   const bf16* residual;
   float* out_squares;
@@ -171,12 +175,13 @@ struct Residual : Output {
     for (int group = 0; group < kCols / 32; ++group) {
       inputs.residual[group] = *reinterpret_cast<const uint4*>(residual + offset(row, column * kCols + 32 * group));
     }
-    inputs.factor = norm_factor(row);
+    inputs.squares = fetch_squares(row);
     return inputs;
   }
 
   template <class Octets>
   __device__ void finish(int row, int column, const Inputs& inputs, Octets octet) const {
+    const float factor = norm_factor(inputs.squares);
     Octet totals[kCols / 32];
     float sum_of_squares = 0;
 #pragma unroll
@@ -185,7 +190,7 @@ struct Residual : Output {
       const Octet before = Octet::unpack(inputs.residual[group]);
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
-        total.at[i] += before.at[i] * inputs.factor;
+        total.at[i] += before.at[i] * factor;
         sum_of_squares += total.at[i] * total.at[i];
       }
       if (row < rows) total.store(out + offset(row, column * kCols + 32 * group));

@@ -111,6 +111,11 @@ struct Barrier {
   }
 };
 
+// Written as an assignment, nvcc 13 splits most of these into four stores.
+__device__ inline void store_16_bytes(void* global, uint4 value) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+}
+
 __device__ inline void prefetch(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
 
 __device__ inline void copy_async(uint4& shared, const void* global) {

@@ -38,7 +38,7 @@ struct Octet {
     return {pack_bf16(at[0], at[1]), pack_bf16(at[2], at[3]), pack_bf16(at[4], at[5]), pack_bf16(at[6], at[7])};
   }
 
-  __device__ void store(bf16* to) const { *reinterpret_cast<uint4*>(to) = pack(); }
+  __device__ void store(bf16* to) const { store_16_bytes(to, pack()); }
 
   __device__ void store_e4m3(uint8_t* to, float factor) const {
     const auto pair = [&](int i) { return pack_e4m3(at[i] * factor, at[i + 1] * factor); };

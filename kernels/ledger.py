@@ -19,7 +19,8 @@ _entries: ContextVar[list[Entry] | None] = ContextVar("entries", default=None)
 
 def note(label: str, flops: int, arguments: Iterable[object]) -> None:
     if (entries := _entries.get()) is not None:
-        tensors = (getattr(argument, "base", argument) for argument in arguments)  # a descriptor stands for its base
+        # A tiled matrix is a descriptor with a base, or a tuple that starts with one.
+        tensors = (given[0] if isinstance(given, tuple) else getattr(given, "base", given) for given in arguments)
         entries.append(Entry(label, flops, sum(tensor.nbytes for tensor in tensors if isinstance(tensor, Tensor))))
 
 

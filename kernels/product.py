@@ -5,8 +5,8 @@ from typing import Any
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.tools.tensor_descriptor import TensorDescriptor
 
+from .descriptors import has_tma, tiled
 from .launch import card, launch
 from .tiles import ProductTile
 
@@ -26,11 +26,6 @@ def product(
     return total
 
 
-def tiled(matrix: Tensor, rows: int, cols: int) -> TensorDescriptor:
-    """A descriptor reads zeros beyond the matrix and drops writes there, so ragged edges need no masks."""
-    return TensorDescriptor.from_tensor(matrix, [rows, cols])
-
-
 def launch_product(
     kernel: triton.JITFunction, x: Tensor, weight: Tensor, out: Tensor, tile: ProductTile, *args: Any, **named: Any
 ) -> None:
@@ -45,7 +40,7 @@ def launch_product(
         (programs,),
         x.device,
         tiled(x, tile.rows, tile.depth),
-        TensorDescriptor.from_tensor(weight.view(sections, cols, depth), [sections, tile_cols, tile.depth]),
+        tiled(weight.view(sections, cols, depth), sections, tile_cols, tile.depth),
         tiled(out, tile.rows, tile_cols),
         rows,
         *args,
@@ -54,6 +49,7 @@ def launch_product(
         DEPTH=depth,
         COLS=cols,
         PERSISTENT=tile.persistent,
+        TMA=has_tma(x.device),
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

@@ -6,8 +6,9 @@ import triton.language as tl
 from torch import Tensor
 
 from .deferred_norm import MAX_PARTS, Stream, norm_factor
+from .descriptors import opened, tiled
 from .launch import await_inputs
-from .product import launch_product, product, tile_corner, tiled, turns
+from .product import launch_product, product, tile_corner, turns
 from .tiles import ProductTile
 
 
@@ -25,8 +26,10 @@ def thinker_residual_product(
     DEPTH: tl.constexpr,
     COLS: tl.constexpr,
     PERSISTENT: tl.constexpr,
+    TMA: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
+    x, weight, out, residual = opened(x, TMA), opened(weight, TMA), opened(out, TMA), opened(residual, TMA)
     TILE_ROWS: tl.constexpr = out.block_shape[0]
     TILE_COLS: tl.constexpr = out.block_shape[1]
     await_inputs(DEPENDENT)

@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .deferred_norm import Stream, norm_factor
+from .descriptors import opened
 from .launch import await_inputs
 from .product import launch_product, product, tile_corner, turns
 from .silu import silu
@@ -23,8 +24,10 @@ def thinker_swiglu(
     DEPTH: tl.constexpr,
     COLS: tl.constexpr,
     PERSISTENT: tl.constexpr,
+    TMA: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
+    x, weight, out = opened(x, TMA), opened(weight, TMA), opened(out, TMA)
     TILE_ROWS: tl.constexpr = out.block_shape[0]
     TILE_COLS: tl.constexpr = out.block_shape[1]
     await_inputs(DEPENDENT)

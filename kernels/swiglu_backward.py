@@ -5,8 +5,9 @@ import triton.language as tl
 from torch import Tensor
 
 from .deferred_norm import Stream, norm_factor
+from .descriptors import opened, tiled
 from .launch import await_inputs
-from .product import launch_product, product, tile_corner, tiled, turns
+from .product import launch_product, product, tile_corner, turns
 from .tiles import ProductTile
 
 
@@ -24,8 +25,11 @@ def thinker_swiglu_backward(
     DEPTH: tl.constexpr,
     COLS: tl.constexpr,
     PERSISTENT: tl.constexpr,
+    TMA: tl.constexpr,
     DEPENDENT: tl.constexpr,
 ) -> None:
+    x, weight = opened(x, TMA), opened(weight, TMA)
+    gate_grad, up_grad, grad = opened(gate_grad, TMA), opened(up_grad, TMA), opened(grad, TMA)
     TILE_ROWS: tl.constexpr = grad.block_shape[0]
     TILE_COLS: tl.constexpr = grad.block_shape[1]
     await_inputs(DEPENDENT)

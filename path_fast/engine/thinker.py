@@ -90,13 +90,12 @@ class Thinker(reference.Thinker):
         assert self.last_backend is not None
         if self.last_backend.name == "reference" or len(c) == 0:
             return self._rounds(c, state, 1, l_cycles)
-        if c.shape[1] > 128 or self.head_dim > 64 or (c.is_cuda and c.dtype == torch.float32):
-            limits = "the fused backward pass takes up to 128 tokens and heads of up to 64 channels, in 16 bits"
-            warnings.warn(f"the round with gradients runs in plain PyTorch: {limits}", SlowPathWarning, stacklevel=2)
-            return self._rounds(c, state, 1, l_cycles)
-        from .gradients import network_call
+        from .gradients import network_call, obstacle
         from .thinker_check import check_backward
 
+        if cause := obstacle(c, self.head_dim):
+            warnings.warn(f"the round with gradients runs in plain PyTorch: {cause}", SlowPathWarning, stacklevel=2)
+            return self._rounds(c, state, 1, l_cycles)
         with span("round"), torch.cuda.device_of(c):
             plan = self._plan(self.last_backend.name, c, tuple(c.shape), fp8=None)
             check_backward(plan, self.num_heads, c)

@@ -110,6 +110,8 @@ void tma_load_5d(void* to, const CUtensorMap& map, Barrier& done, int inner, int
   for (int rank = 0; rank < kBlocks; ++rank) tma_load(rank, to, map, done, inner, outer);
 }
 
+inline void store_16_bytes(void* global, uint4 value) { *static_cast<uint4*>(global) = value; }
+
 inline void copy_async(uint4& shared, const void* global) {
   machine::current->copies.push_back([&shared, global] { std::memcpy(&shared, global, 16); });
 }

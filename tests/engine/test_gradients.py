@@ -1,9 +1,11 @@
 import pytest
 import torch
+import triton
 from support import BACKENDS, DEVICE, DTYPE, assert_matches, randn
 
 import path_fast
 from path_fast.engine import gradients, self_check
+from path_fast.kernels.launch import Card
 
 SMALL = {"hidden_size": 64, "num_heads": 2, "h_cycles": 1, "l_cycles": 1, "n_sup": 1}
 
@@ -32,6 +34,13 @@ def check(backend, batch, tokens, **settings):
 @pytest.mark.usefixtures("poisoned")
 def test_every_gradient_matches_the_reference(tokens):
     check("triton", 2, tokens, **SMALL)
+
+
+def test_cards_without_tma_get_the_same_results(monkeypatch):
+    monkeypatch.setattr("path_fast.kernels.descriptors.card", lambda _: Card(80, 2))
+    # A card that does have TMA needs scratch memory for descriptors that a kernel makes.
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device=DEVICE))
+    check("triton", 1, 9, **SMALL)
 
 
 @pytest.mark.gpu

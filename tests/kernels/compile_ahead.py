@@ -22,7 +22,7 @@ from path_fast.engine.canvas import GUIDED, Canvas
 from path_fast.engine.fused_canvas import Buffers, FusedCanvas
 from path_fast.engine.gradients import network_call
 from path_fast.engine.recursion import recurse
-from path_fast.kernels import launch
+from path_fast.kernels import descriptors, launch
 from path_fast.kernels.attention import attention_to_fp8
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import inject
@@ -39,7 +39,7 @@ def pretend(capability):
         get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
     )
     triton.runtime.driver.set_active(driver)
-    launch.card = plan.card = lambda _: launch.Card(capability, 132)
+    launch.card = plan.card = descriptors.card = lambda _: launch.Card(capability, 132)
     triton.JITFunction.__getitem__ = lambda kernel, grid: (
         lambda *args, **named: kernels.add(kernel.warmup(*args, grid=grid, **named))
     )
@@ -81,8 +81,17 @@ def describe(kernel):
         cubin.flush()
         usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
     products = re.findall(r"\b(wgmma|tcgen05|mma)\.(?:mma|sync)", kernel.asm["ptx"])
+    narrow = len(re.findall(r"ld\.global\.b16", kernel.asm["ptx"]))
+    early = re.findall(r"\b(?:(?:ld|st)\.global|cp\.async)\S*", kernel.asm["ptx"].partition("griddepcontrol.wait")[0])
     spilled = int(re.search(r"STACK:(\d+)", usage)[1])
-    return {"name": kernel.name, "shared": kernel.metadata.shared, "spilled": spilled, "products": sorted({*products})}
+    return {
+        "name": kernel.name,
+        "shared": kernel.metadata.shared,
+        "spilled": spilled,
+        "narrow_loads": narrow,
+        "before_the_wait": early,
+        "products": sorted({*products}),
+    }
 
 
 if __name__ == "__main__":

@@ -20,9 +20,13 @@ def test_every_triton_kernel_compiles_and_fits(capability):
     sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
     assert len({kernel["name"] for kernel in kernels}) == sources.count("    await_inputs(DEPENDENT)")
     for kernel in kernels:
+        if kernel["name"] == "thinker_attention_backward" and SHARED_KIB[capability] < 112:
+            continue  # the engine does not use it on these cards
         assert kernel["shared"] <= SHARED_KIB[capability] * 1024, kernel
         assert kernel["spilled"] <= 64, kernel
+        assert capability < 90 or not kernel["before_the_wait"], kernel
         if kernel["name"] in PRODUCTS:
             assert kernel["products"], kernel
+            assert kernel["narrow_loads"] == 0, kernel
         if kernel["name"] in PRODUCTS - {"thinker_attention"} and capability == 90:
             assert kernel["products"] == ["wgmma"], kernel
