@@ -22,7 +22,7 @@ struct Chunk {
 
 struct Conv {
   Queue queue;
-  Chunk chunks[8];  // those of the convolution, then those of the shortcut
+  Chunk chunks[8];      // those of the convolution, then those of the shortcut
   const float* affine;  // (batch, 2, channels): the norm as scale and shift; null for no norm and no SiLU
   const bf16 *weight, *shortcut_weight, *bias, *extra_bias, *residual;
   bf16* out;
@@ -62,7 +62,8 @@ __device__ void load_weights(const Conv& p, Shared<kCols>& shared) {
     } in = {};
     if (row < p.cols) {
 #pragma unroll
-      for (int j = 0; j < 9; ++j) in.packed[j] = reinterpret_cast<const uint4*>(p.weight)[(row * p.conv_chunks * 4 + octet) * 9 + j];
+      for (int j = 0; j < 9; ++j)
+        in.packed[j] = reinterpret_cast<const uint4*>(p.weight)[(row * p.conv_chunks * 4 + octet) * 9 + j];
     }
 #pragma unroll
     for (int tap = 0; tap < 9; ++tap) {
@@ -183,7 +184,8 @@ __device__ void finish_tile(const Conv& p, const float* bias, Corner corner, flo
   uint4 residual[kCols / 32][4] = {};
 #pragma unroll
   for (int i = 0; i < 4 * kCols / 32; ++i) {
-    if (p.residual && inside(i % 4)) residual[i / 4][i % 4] = *reinterpret_cast<const uint4*>(p.residual + offset(i % 4, i / 4));
+    if (p.residual && inside(i % 4))
+      residual[i / 4][i % 4] = *reinterpret_cast<const uint4*>(p.residual + offset(i % 4, i / 4));
   }
   wgmma_wait<0>();
   pin(total[0]), pin(total[1]);
@@ -217,7 +219,8 @@ __device__ void finish_tile(const Conv& p, const float* bias, Corner corner, flo
 }
 
 template <int kCols>
-__global__ void __launch_bounds__(Shared<kCols>::kWarpgroups* kWarpgroup, 1) painter_conv(const __grid_constant__ Conv p) {
+__global__ void __launch_bounds__(Shared<kCols>::kWarpgroups* kWarpgroup, 1)
+    painter_conv(const __grid_constant__ Conv p) {
   auto& shared = shared_memory<Shared<kCols>>();
   await_inputs();
   load_weights(p, shared);
@@ -228,7 +231,8 @@ __global__ void __launch_bounds__(Shared<kCols>::kWarpgroups* kWarpgroup, 1) pai
   const int across = (p.width + kTileWidth - 1) / kTileWidth, down = (p.height + kTileHeight - 1) / kTileHeight;
   const int jobs_per_image = across * down / p.tiles_per_job;
   int buffer = 0;
-  for (int job = warpgroup * gridDim.x + blockIdx.x; job < p.batch * jobs_per_image; job += shared.kWarpgroups * gridDim.x) {
+  for (int job = warpgroup * gridDim.x + blockIdx.x; job < p.batch * jobs_per_image;
+       job += shared.kWarpgroups * gridDim.x) {
     const int first_tile = job % jobs_per_image * p.tiles_per_job;
     Corner corner = {job / jobs_per_image, first_tile / across * kTileHeight, first_tile % across * kTileWidth};
     float moments[2][kCols / 32] = {};

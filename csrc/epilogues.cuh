@@ -196,7 +196,8 @@ struct Residual : Output {
       if (row < rows) total.store(out + offset(row, column * kCols + 32 * group));
     }
     sum_of_squares = quad_sum(sum_of_squares);
-    if (row < rows && lane_in_row() == 0) out_squares[static_cast<size_t>(row) * (cols / kCols) + column] = sum_of_squares;
+    if (row < rows && lane_in_row() == 0)
+      out_squares[static_cast<size_t>(row) * (cols / kCols) + column] = sum_of_squares;
     if (out_e4m3) quantize(row, column, totals);
   }
 };

@@ -50,9 +50,7 @@ __device__ inline void await_inputs() {
   asm volatile("griddepcontrol.wait;\n griddepcontrol.launch_dependents;" ::: "memory");
 }
 
-__device__ inline void cluster_sync() {
-  asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory");
-}
+__device__ inline void cluster_sync() { asm volatile("barrier.cluster.arrive;\n barrier.cluster.wait;" ::: "memory"); }
 
 __device__ inline void named_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
@@ -113,7 +111,8 @@ struct Barrier {
 
 // Written as an assignment, nvcc 13 splits most of these into four stores.
 __device__ inline void store_16_bytes(void* global, uint4 value) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w));
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(value.x), "r"(value.y), "r"(value.z),
+               "r"(value.w));
 }
 
 __device__ inline void prefetch(const void* global) { asm volatile("prefetch.global.L1 [%0];" ::"l"(global)); }
@@ -136,9 +135,11 @@ __device__ inline void prefetch_map(const CUtensorMap& map) {
 }
 
 __device__ inline void tma_load_2d(void* to, const CUtensorMap& map, Barrier& done, int inner, int outer) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
-               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%3, %4}], [%2];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer)
+      : "memory");
 }
 
 // The three middle coordinates are zero. With kBlocks > 1, every block of the cluster receives the box.
@@ -191,24 +192,24 @@ __device__ void pin(float (&registers)[kCount]) {
 #define PF_N192 PF_N160 ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
 #define PF_N224 PF_N192 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
 #define PF_N256 PF_N224 ",%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129,%130"
-#define PF_WGMMA(N, ...)                                                                                 \
-  __device__ inline void wgmma(float(&d)[N / 2], uint64_t a, uint64_t b, int add) {                      \
-    asm volatile("{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"                                         \
-                 "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" PF_N##N "}, %0, %1, add, " \
-                 "1, 1, 0, 0; }"                                                                         \
-                 : "+l"(a), "+l"(b), "+r"(add), __VA_ARGS__);                                            \
+#define PF_WGMMA(N, ...)                                                                                     \
+  __device__ inline void wgmma(float (&d)[N / 2], uint64_t a, uint64_t b, int add) {                         \
+    asm volatile(                                                                                            \
+        "{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"                                                      \
+        "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.bf16.bf16 {" PF_N##N "}, %0, %1, add, 1, 1, 0, 0; }" \
+        : "+l"(a), "+l"(b), "+r"(add), __VA_ARGS__);                                                         \
   }
 PF_WGMMA(32, PF_16(0))
 PF_WGMMA(64, PF_32(0))
 PF_WGMMA(128, PF_32(0), PF_32(32))
-PF_WGMMA(192, PF_32(0), PF_32(32), PF_32(64))
 PF_WGMMA(256, PF_32(0), PF_32(32), PF_32(64), PF_32(96))
 
 // The same in FP8, with a 64 x 32 and b 128 x 32.
 __device__ inline void wgmma_e4m3(float (&d)[64], uint64_t a, uint64_t b, int add) {
-  asm volatile("{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" PF_N128 "}, %0, %1, add, 1, 1; }"
-               : "+l"(a), "+l"(b), "+r"(add), PF_32(0), PF_32(32));
+  asm volatile(
+      "{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" PF_N128 "}, %0, %1, add, 1, 1; }"
+      : "+l"(a), "+l"(b), "+r"(add), PF_32(0), PF_32(32));
 }
 
 }  // namespace path_fast

@@ -13,8 +13,8 @@ struct Queue {
 };
 
 // A tensor for TMA. It counts bytes, so that it serves both precisions.
-inline bool describe(CUtensorMap& map, int device, const void* base, int rank, const cuuint64_t* sizes, const cuuint64_t* strides,
-                   const cuuint32_t* box) {
+inline bool describe(CUtensorMap& map, int device, const void* base, int rank, const cuuint64_t* sizes,
+                     const cuuint64_t* strides, const cuuint32_t* box) {
   // Looked up at run time, so that the library links without a driver.
   static const auto encode_tiled = [] {
     void* function = nullptr;
@@ -23,10 +23,10 @@ inline bool describe(CUtensorMap& map, int device, const void* base, int rank, c
   }();
   const cuuint32_t unit_steps[5] = {1, 1, 1, 1, 1};
   // The driver wants a context, which a new thread lacks until it sets a device.
-  return cudaSetDevice(device) == cudaSuccess && encode_tiled && encode_tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, rank, const_cast<void*>(base), sizes, strides,
-                                      box, unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  if (cudaSetDevice(device) != cudaSuccess || !encode_tiled) return false;
+  return encode_tiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, rank, const_cast<void*>(base), sizes, strides, box,
+                      unit_steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                      CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
 // A dependent launch: the kernel may start early, and must call await_inputs().
@@ -34,13 +34,15 @@ template <class... Parameters, class... Arguments>
 cudaError_t launch(void (*kernel)(Parameters...), int blocks, int threads, int cluster, size_t shared_bytes,
                    Queue queue, const Arguments&... arguments) {
   if (auto error = cudaSetDevice(queue.device)) return error;
-  if (auto error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes)) return error;
+  if (auto error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes))
+    return error;
   cudaLaunchAttribute attributes[2] = {};
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
-  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, queue.stream, attributes, cluster > 1 ? 2u : 1u};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes,
+                                     queue.stream, attributes,    cluster > 1 ? 2u : 1u};
   return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -6,9 +6,9 @@
 
 namespace path_fast {
 
-constexpr int kStepBytes = 128;                  // of each row, in one stage of the ring
-constexpr int kSlab = 64 * kStepBytes / 16;      // from one 64 rows of a stage to the next, in wgmma's units
-constexpr int kSlices = 4, kSlice = 32 / 16;     // one wgmma takes 32 bytes of each row
+constexpr int kStepBytes = 128;               // of each row, in one stage of the ring
+constexpr int kSlab = 64 * kStepBytes / 16;   // from one 64 rows of a stage to the next, in wgmma's units
+constexpr int kSlices = 4, kSlice = 32 / 16;  // one wgmma takes 32 bytes of each row
 
 // What FP8 operands have to be multiplied by. Null in bf16.
 struct Scales {
@@ -98,7 +98,8 @@ struct Fp8Loop {
           wgmma_fence();
 #pragma unroll
           for (int k = block * kSlices / kBlocks; k < (block + 1) * kSlices / kBlocks; ++k) {
-            wgmma_e4m3(total[half], x + slab * kSlab + k * kSlice, weight + first_col / 64 * kSlab + k * kSlice, step > 0 || k > 0);
+            wgmma_e4m3(total[half], x + slab * kSlab + k * kSlice, weight + first_col / 64 * kSlab + k * kSlice,
+                       step > 0 || k > 0);
           }
           wgmma_commit();
         }

@@ -12,8 +12,8 @@ template <int kRows_, int kCols_, int kDepth_>
 struct SplitTile {
   static constexpr int kRows = kRows_, kCols = kCols_, kDepth = kDepth_;
   static constexpr int kWarps = 8, kThreads = 32 * kWarps;
-  static constexpr int kBands = kRows / 16;               // mma covers 16 rows
-  static constexpr int kChunks = kDepth / kWarps / 32;    // of 32 terms, in a warp
+  static constexpr int kBands = kRows / 16;             // mma covers 16 rows
+  static constexpr int kChunks = kDepth / kWarps / 32;  // of 32 terms, in a warp
   static constexpr int kSlots = kCols / 8 * (kChunks > kBands ? kChunks : kBands);
   using Shared = uint4[kSlots][kThreads];  // each thread's own: first its weights, then its partial sums
 };
@@ -23,8 +23,10 @@ __global__ void __launch_bounds__(T::kThreads, 2)
     thinker_split_product(const bf16* x, const bf16* weight, const Epilogue epilogue) {
   auto& slots = shared_memory<typename T::Shared>();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int across = epilogue.cols / Epilogue::kOutCols, top = blockIdx.x / across * T::kRows, column = blockIdx.x % across;
-  // A lane takes 8 neighbouring terms where mma expects them in scattered pairs. Both operands do, so the sum is the same.
+  const int across = epilogue.cols / Epilogue::kOutCols, top = blockIdx.x / across * T::kRows,
+            column = blockIdx.x % across;
+  // A lane takes 8 neighbouring terms where mma expects them in scattered pairs. Both operands do, so the sum is the
+  // same.
   const int first_term = warp * T::kChunks * 32 + lane % 4 * 8;
 
 #pragma unroll
@@ -41,7 +43,8 @@ __global__ void __launch_bounds__(T::kThreads, 2)
 #pragma unroll
   for (int i = 0; i < 2 * T::kBands * T::kChunks; ++i) {
     const size_t row = min(top + i / T::kChunks * 8 + lane / 4, epilogue.rows - 1);
-    terms[i / T::kChunks][i % T::kChunks] = *reinterpret_cast<const uint4*>(x + row * T::kDepth + first_term + i % T::kChunks * 32);
+    terms[i / T::kChunks][i % T::kChunks] =
+        *reinterpret_cast<const uint4*>(x + row * T::kDepth + first_term + i % T::kChunks * 32);
   }
   const bool finishes = warp < 2 * T::kBands;  // 8 rows each
   typename Epilogue::Inputs inputs;

@@ -34,27 +34,26 @@ class AttentionTile:
     stages: int = 2
 
 
-_COMMON: list[tuple[int, ...]] = [
-    (128, 128, 7, 2, 2),
-    (128, 128, 6, 2, 2),
-    (128, 128, 6, 2, 1),
-    (64, 256, 5, 2, 2),
-    (64, 128, 8, 2, 2),
-    (64, 128, 8, 2, 1),
+_PING_PONG = HopperTile(128, 128, 6, consumers=2, cluster=2)
+_EVERY_PRODUCT = [
+    HopperTile(128, 128, 7, consumers=2, cluster=2),
+    _PING_PONG,
+    HopperTile(128, 128, 6, consumers=2),
+    HopperTile(64, 128, 8, consumers=2, cluster=2),
+    HopperTile(64, 128, 8, consumers=2),
+    HopperTile(128, 128, 3),
+    HopperTile(64, 128, 4),
+    HopperTile(64, 64, 6),
 ]
-_COMMON += [(128, 128, 3), (64, 128, 4), (64, 64, 6), (64, 64, 4)]
-_WIDE = [(128, 192, 5, 2, 2), (128, 192, 5, 2, 1), (16, 64, 0), (32, 64, 0)]
-_NARROW = [(64, 32, 8), (16, 32, 0)]
+_WIDE = HopperTile(64, 256, 5, consumers=2, cluster=2)
+_PROJECTIONS = [*_EVERY_PRODUCT, _WIDE, HopperTile(16, 64, 0), HopperTile(32, 64, 0)]
+_RESIDUALS = [*_EVERY_PRODUCT, HopperTile(64, 32, 8), HopperTile(16, 32, 0)]
+
 HOPPER_TILES = {
-    "qkv": [HopperTile(*tile) for tile in _COMMON + _WIDE],
-    "out": [HopperTile(*tile) for tile in [*_COMMON, *_NARROW, (32, 32, 0)]],
-    "gate_up": [HopperTile(*tile) for tile in _COMMON + _WIDE],
-    "down": [HopperTile(*tile) for tile in _COMMON + _NARROW],
+    "qkv": _PROJECTIONS,
+    "out": [*_RESIDUALS, HopperTile(32, 32, 0)],
+    "gate_up": _PROJECTIONS,
+    "down": _RESIDUALS,
 }
-FP8_TILES = {
-    "qkv": [HopperTile(128, 128, 6, 2, 2)],
-    "out": [HopperTile(128, 128, 6, 2, 2)],
-    "gate_up": [HopperTile(64, 256, 5, 2, 2), HopperTile(128, 128, 6, 2, 2)],
-    "down": [HopperTile(128, 128, 6, 2, 2)],
-}
-SWIGLU_BACKWARD_TILE = HopperTile(128, 128, 6, 2, 2)
+FP8_TILES = {"qkv": _PING_PONG, "out": _PING_PONG, "gate_up": _WIDE, "down": _PING_PONG}
+SWIGLU_BACKWARD_TILE = _PING_PONG

@@ -11,8 +11,8 @@ import torch
 from ..kernels.launch import card
 from ..kernels.tiles import FP8_TILES, AttentionTile, HopperTile, ProductTile
 
-MEASURED = Path(__file__).with_name("plans_sm90.json")  # written by `python -m bench.tune`
-MEASURED_WIDTH, MEASURED_HEAD_DIM = 512, 64
+TABLE = Path(__file__).with_name("plans_sm90.json")  # `python -m bench.tune` rewrites it
+TABLE_WIDTH, TABLE_HEAD_DIM = 512, 64
 LONG_ATTENTION = AttentionTile(128, 64, warps=8)  # ours, for those lengths at which the table prefers a library's
 
 
@@ -33,8 +33,7 @@ OPERATIONS = Plan._fields[:5]
 @functools.lru_cache(maxsize=256)
 def make_plan(backend: str, device: torch.device, dtype: torch.dtype, shape: tuple[int, ...], head_dim: int) -> Plan:
     batch, tokens, width = shape
-    measured = (card(device).capability, dtype.itemsize, width, head_dim) == (90, 2, MEASURED_WIDTH, MEASURED_HEAD_DIM)
-    if not measured:
+    if (card(device).capability, dtype.itemsize, width, head_dim) != (90, 2, TABLE_WIDTH, TABLE_HEAD_DIM):
         return portable_plan(batch * tokens, width, head_dim, dtype)
 
     def rows_apart(entry: dict[str, Any]) -> float:
@@ -50,12 +49,12 @@ def make_plan(backend: str, device: torch.device, dtype: torch.dtype, shape: tup
 def in_fp8(plan: Plan, fp8: str) -> Plan:
     """The output projection writes the MLP's FP8 input, so it takes its FP8 tile even when it stays in bf16."""
     operations = FP8_TILES if fp8 == "all" else ("out", "gate_up", "down")
-    tiles: dict[str, Any] = {operation: FP8_TILES[operation][0] for operation in operations}
+    tiles: dict[str, Any] = {operation: FP8_TILES[operation] for operation in operations}
     return plan._replace(fp8=fp8, **tiles)
 
 
 def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype) -> Plan:
-    """Tiles for shapes and cards that were not measured. They fit the 99 KB of shared memory of the smallest card."""
+    """Tiles for shapes and cards outside the table. They fit the 99 KB of shared memory of the smallest card."""
     wide = head_dim > 64 or width > 1024  # a tile holds whole heads, and a row has at most 16 parts
     if dtype == torch.float32:
         tile = ProductTile(32, 128 if wide else 64, 32, warps=4, stages=2)
@@ -69,7 +68,7 @@ def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype) -> P
 
 @functools.cache
 def _entries() -> list[dict[str, Any]]:
-    return json.loads(MEASURED.read_text())["plans"]
+    return json.loads(TABLE.read_text())["plans"]
 
 
 def _parse(fields: dict[str, list[Any]]) -> Plan:

@@ -24,7 +24,7 @@ class Thinker(reference.Thinker):
 
     - `backend`: "auto" takes the fastest of "cuda", "triton" and "reference"; naming one insists on it.
     - `graphs`: False launches every kernel from Python, so that a profiler shows the NVTX ranges around them.
-    - `attention`: "triton", "sdpa" or "flash" (flash-attn); None takes the one that was measured fastest.
+    - `attention`: "triton", "sdpa" or "flash" (flash-attn); None takes the one in the tuning table.
     - `fp8`: "mlp" or "all" runs those products in FP8 in the rounds that carry no gradient. It changes results.
 
     `last_backend` tells what the latest call ran on, and why.

@@ -48,8 +48,12 @@ inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b) {
 inline float fast_tanh(float x) { return std::tanh(x); }
 
 template <class Layout>
-Layout& shared_memory() { return *reinterpret_cast<Layout*>(machine::block().shared); }
-inline uint32_t shared_address(const void* pointer) { return static_cast<const uint8_t*>(pointer) - machine::block().shared; }
+Layout& shared_memory() {
+  return *reinterpret_cast<Layout*>(machine::block().shared);
+}
+inline uint32_t shared_address(const void* pointer) {
+  return static_cast<const uint8_t*>(pointer) - machine::block().shared;
+}
 
 inline void cluster_sync() { machine::meet(machine::whole_cluster, machine::blocks.size() * blockDim.x); }
 inline void named_sync(int id, int threads) { machine::meet(machine::block().meetings[id], threads); }
@@ -61,9 +65,12 @@ inline void publish_to_wgmma() {}
 inline void wgmma_fence() {}
 inline void prefetch(const void*) {}
 inline void prefetch_map(const CUtensorMap&) {}
-template <int> void shrink_registers() {}
-template <int> void grow_registers() {}
-template <int kCount> void pin(float (&)[kCount]) {}
+template <int>
+void shrink_registers() {}
+template <int>
+void grow_registers() {}
+template <int kCount>
+void pin(float (&)[kCount]) {}
 
 struct Barrier {
   uint8_t arrivals, missing, parity;
@@ -79,7 +86,9 @@ struct Barrier {
   void arrive_expecting(int expected) { count(1, expected); }
   void arrive() { count(1, 0); }
   void arrive_at(int rank) { twin(rank).arrive(); }
-  void wait(int phase) { machine::wait_until([&] { return parity != phase; }); }
+  void wait(int phase) {
+    machine::wait_until([&] { return parity != phase; });
+  }
 };
 
 inline uint32_t swizzled(uint32_t address) { return address ^ (address >> 3 & 0x70); }
@@ -140,7 +149,8 @@ void read_operand(uint64_t operand, int row, float (&terms)[kTerms]) {
   const uint32_t group = start + row / 8 * ((operand >> 32 & 0x3FFF) << 4);
   for (int k = 0; k < kTerms; ++k) {
     const int byte = k * 32 / kTerms;
-    const uint32_t address = operand >> 62 ? swizzled(group + row % 8 * 128 + byte) : group + row % 8 * 16 + byte / 16 * leading + byte % 16;
+    const uint32_t address =
+        operand >> 62 ? swizzled(group + row % 8 * 128 + byte) : group + row % 8 * 16 + byte / 16 * leading + byte % 16;
     const uint8_t* term = machine::block().shared + address;
     terms[k] = kTerms == 32 ? from_e4m3(*term) : float(*reinterpret_cast<const bf16*>(term));
   }
@@ -163,7 +173,9 @@ void start_product(float (&d)[kCount], uint64_t a, uint64_t b, int add) {
 }
 
 template <int kCount>
-void wgmma(float (&d)[kCount], uint64_t a, uint64_t b, int add) { start_product<16>(d, a, b, add); }
+void wgmma(float (&d)[kCount], uint64_t a, uint64_t b, int add) {
+  start_product<16>(d, a, b, add);
+}
 inline void wgmma_e4m3(float (&d)[64], uint64_t a, uint64_t b, int add) { start_product<32>(d, a, b, add); }
 inline void wgmma_commit() { machine::current->products.emplace_back(); }
 

@@ -21,7 +21,8 @@ inline bool describe(CUtensorMap& map, int, const void* base, int rank, const ui
                      const uint32_t* box) {
   map = {static_cast<const uint8_t*>(base), rank};
   std::copy_n(sizes, rank, map.sizes), std::copy_n(strides, rank - 1, map.strides), std::copy_n(box, rank, map.box);
-  return reinterpret_cast<uintptr_t>(base) % 16 == 0 && std::all_of(box, box + rank, [](int size) { return size <= 256; });
+  return reinterpret_cast<uintptr_t>(base) % 16 == 0 &&
+         std::all_of(box, box + rank, [](int size) { return size <= 256; });
 }
 
 template <class... Parameters, class... Arguments>

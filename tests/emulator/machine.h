@@ -1,5 +1,6 @@
 // Just enough of a GPU to run csrc/ on a CPU: CUDA's types, and its threads as coroutines.
-// One cluster runs at a time. A thread gives way whenever it has to wait, so a deadlock shows as a round without progress.
+// One cluster runs at a time. A thread gives way whenever it has to wait, so a deadlock shows as a round without
+// progress.
 #pragma once
 
 #include <ucontext.h>
@@ -23,11 +24,21 @@
 #define __grid_constant__
 #define __launch_bounds__(...)
 
-struct alignas(16) uint4 { uint32_t x, y, z, w; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct alignas(8) uint2 { uint32_t x, y; };
-struct alignas(8) ushort4 { uint16_t x, y, z, w; };
-struct Index { unsigned x; };
+struct alignas(16) uint4 {
+  uint32_t x, y, z, w;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+struct alignas(8) uint2 {
+  uint32_t x, y;
+};
+struct alignas(8) ushort4 {
+  uint16_t x, y, z, w;
+};
+struct Index {
+  unsigned x;
+};
 using std::min;
 
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
@@ -122,4 +133,6 @@ Word __shfl_sync(unsigned, Word value, int lane) {
   return value;
 }
 
-inline float __shfl_xor_sync(unsigned mask, float value, int bits) { return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits); }
+inline float __shfl_xor_sync(unsigned mask, float value, int bits) {
+  return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits);
+}

@@ -1,10 +1,5 @@
 """csrc/ on a CPU: its indexing and its barriers, by our reading of the PTX manual, but not its memory order."""
 
-import ctypes
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -13,32 +8,16 @@ from torch import nn
 
 from path_fast.engine.fp8 import rounded
 from path_fast.engine.self_check import relative_error
-from path_fast.kernels import hopper, hopper_conv, hopper_products
+from path_fast.kernels import hopper_conv, hopper_products
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.features import Joined, Shortcut
 from path_fast.kernels.quantized import Quantized
 from path_fast.kernels.tiles import FP8_TILES, HOPPER_TILES, SWIGLU_BACKWARD_TILE
 from path_fast.reference.blocks import NORM_EPS, rms_norm, rope_tables, rotate
 
-HERE = Path(__file__).parent
 TOKENS = 97
 
-pytestmark = [pytest.mark.skipif(shutil.which("g++") is None, reason="needs g++"), pytest.mark.usefixtures("poisoned")]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _emulated(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("emulator")
-    for source in (HERE.parents[1] / "csrc", HERE):
-        shutil.copytree(source, folder, dirs_exist_ok=True)
-    flags = ["-std=c++20", "-O1", "-fno-strict-aliasing", "-w", "-shared", "-fPIC", "-x", "c++"]
-    subprocess.run(["g++", *flags, "products.cu", "conv.cu", "-o", "emulated.so"], cwd=folder, check=True)
-    library = ctypes.CDLL(str(folder / "emulated.so"))
-    library.path_fast_error.restype = ctypes.c_char_p
-    with pytest.MonkeyPatch.context() as patch, torch.no_grad():
-        patch.setattr(hopper, "_library", lambda: library)
-        patch.setattr(hopper, "queue", lambda _: (0, 0, 2))  # so few multiprocessors that each takes several tiles
-        yield
+pytestmark = pytest.mark.usefixtures("emulated", "poisoned")
 
 
 def randn(*shape):
@@ -69,7 +48,7 @@ def weight(rows, cols, fp8=False):
 
 
 def cases(operation):
-    return [*((tile, False) for tile in HOPPER_TILES[operation]), *((tile, True) for tile in FP8_TILES[operation])]
+    return [*((tile, False) for tile in HOPPER_TILES[operation]), (FP8_TILES[operation], True)]
 
 
 def assert_quantized(fused, exact):
@@ -110,7 +89,7 @@ def test_swiglu(tile, fp8):
 )
 def test_residual_product(tile, fp8, depth):
     (values, h), (taken, w) = stream(2 * tile.cols), weight(2 * tile.cols, depth, fp8)
-    block = 64 if depth == 512 else FP8_TILES["gate_up"][0].cols // 2
+    block = 64 if depth == 512 else FP8_TILES["gate_up"].cols // 2
     given, x = operand(uneven(2 * TOKENS, depth), block if fp8 else None)
     out = hopper_products.residual_product(given, taken, h, tile, fp8_copy=fp8)
     assert_matches(out.values, lambda values, x, w: rms_norm(values) + F.linear(x, w), values, x, w)

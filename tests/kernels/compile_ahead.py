@@ -97,7 +97,7 @@ def describe(kernel):
 if __name__ == "__main__":
     compiled = pretend(int(sys.argv[1]))
     with torch.no_grad():
-        for shape in ((1, 81), (256, 81), (32, 916)):
+        for shape in ((1, 81), (4, 81), (16, 81), (256, 81), (32, 916)):
             think(*shape)
         learn()
         paint()

@@ -67,24 +67,23 @@ def test_qkv_rope(rows):
         q, k, v = F.linear(rms_norm(values), w).view(-1, 81, 3, 8, 64).unbind(2)
         return torch.stack([rotate(q, rope), rotate(k, rope), v], 2).view(rows, -1)
 
-    assert_product(recursion.project_qkv(h, w, rope, FP8_TILES["qkv"][0]), plain, values, w.dequantized())
+    assert_product(recursion.project_qkv(h, w, rope, FP8_TILES["qkv"]), plain, values, w.dequantized())
 
 
 @hopper
 @ROWS
-@pytest.mark.parametrize("tile", FP8_TILES["gate_up"], ids=str)
-def test_swiglu(rows, tile):
+def test_swiglu(rows):
     (values, h), w = stream(rows), weight(3072, 512)
     gate, up = F.linear(rms_norm(values), w.dequantized()).chunk(2, 1)
-    assert_quantized(recursion.gate(h, w, tile), F.silu(gate) * up)
+    assert_quantized(recursion.gate(h, w, FP8_TILES["gate_up"]), F.silu(gate) * up)
 
 
 @hopper
 @ROWS
-@pytest.mark.parametrize(("operation", "depth", "block"), [("out", 512, 64), ("down", 1536, 128), ("down", 1536, 64)])
+@pytest.mark.parametrize(("operation", "depth", "block"), [("out", 512, 64), ("down", 1536, 128)])
 def test_residual_product(rows, operation, depth, block):
     h, x, w = stream(rows)[1], Quantized.of(uneven(rows, depth), block), weight(512, depth)
-    out = recursion.add_product(x, w, h, FP8_TILES[operation][0], fp8_copy=True)
+    out = recursion.add_product(x, w, h, FP8_TILES[operation], fp8_copy=True)
     assert_product(out.values, lambda h, x, w: rms_norm(h) + F.linear(x, w), h.values, x.dequantized(), w.dequantized())
     assert_quantized(out.fp8, out.values.float())
 

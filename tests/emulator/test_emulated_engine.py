@@ -1,0 +1,69 @@
+"""The cuda backend as a whole on a CPU: csrc/ in the emulator, and the Triton kernels between in the interpreter."""
+
+import pytest
+import torch
+from miniature import miniature
+from support import ON_GPU, assert_matches
+from triton.runtime.interpreter import GridExecutor
+
+from path_fast import reference
+from path_fast.engine import plan, self_check
+from path_fast.engine.canvas import Canvas
+from path_fast.engine.fused_canvas import fused_canvas
+from path_fast.engine.recursion import recurse
+from path_fast.engine.thinker_check import check_backward
+from path_fast.kernels.launch import Card
+from path_fast.kernels.tiles import HOPPER_TILES, HopperTile
+
+pytestmark = [pytest.mark.skipif(ON_GPU, reason="the real kernels run here"), pytest.mark.usefixtures("emulated")]
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _as_on_hopper(monkeypatch):
+    """The interpreter has no bf16 arithmetic, so it works on fp32 copies, which are rounded on their way back."""
+    interpret = GridExecutor.__call__
+
+    def in_fp32(executor, *args, **named):
+        wide = {id(arg): arg.float() for arg in args if getattr(arg, "dtype", None) == torch.bfloat16}
+        interpret(executor, *(wide.get(id(arg), arg) for arg in args), **named)
+        for arg in args:
+            if id(arg) in wide:
+                arg.data.copy_(wide[id(arg)])
+
+    monkeypatch.setattr(GridExecutor, "__call__", in_fp32)
+    monkeypatch.setattr(plan, "card", lambda _: Card(90, 132))
+    monkeypatch.setattr(self_check, "_passed", set())
+
+
+def planned(batch, tokens=81):
+    return plan.make_plan.__wrapped__("cuda", CPU, torch.bfloat16, (batch, tokens, 512), 64)
+
+
+def test_the_table_names_only_tiles_that_are_built():
+    plans = {planned(batch, tokens) for batch in range(1, 800) for tokens in (81, 144, 916)}
+    named = {(name, getattr(chosen, name)) for chosen in plans for name in HOPPER_TILES}
+    ours = [(name, tile) for name, tile in named if isinstance(tile, HopperTile)]
+    assert ours
+    assert [(name, tile) for name, tile in ours if tile not in HOPPER_TILES[name]] == []
+
+
+@pytest.mark.parametrize("batch", [1, 256])
+def test_a_round_matches_the_reference(batch):
+    """With the tiles for `batch`, on one short sample."""
+    thinker, (c, y, z) = reference.Thinker(num_layers=1).bfloat16(), torch.randn(3, 1, 9, 512).bfloat16()
+    fused = y.clone()
+    recurse(thinker, planned(batch), c, fused, z.clone(), rounds=1, l_cycles=1)
+    assert_matches(fused, lambda thinker, c, y, z: thinker._rounds(c, reference.State(y, z), 1, 1).y, thinker, c, y, z)
+
+
+def test_the_backward_pass_passes_its_first_use_check():
+    check_backward(planned(1), heads=8, like=torch.empty(1, 3, 512, dtype=torch.bfloat16))
+    assert {what for what, *_ in self_check._passed} == {"backward pass"}
+
+
+def test_the_painter_passes_its_first_use_check():
+    pipe = miniature().to(torch.bfloat16)
+    with fused_canvas(Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter), "cuda", 1, None):
+        assert {what for what, *_ in self_check._passed} == {"encoder", "Painter"}
