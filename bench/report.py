@@ -105,29 +105,18 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
 
 
 def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
-    def cells(row: dict[str, Any]) -> list[str]:
-        share = f"{row['solved'] / row['count']:.1%} ({row['interval'][0]} to {row['interval'][1]})"
-        against = "against" in row and f"{row['points_better']:+.2f} ± {row['plus_or_minus']:.2f} on {row['against']}"
-        return [
-            row["puzzles"],
-            row["trial"],
-            f"{row['solved']} of {row['count']}",
-            share,
-            against or "",
-            row.get("disagree", ""),
-            f"{row['seconds']:.1f}",
-        ]
+    def cells(row: dict[str, Any]) -> dict[str, str]:
+        low, high = row["interval"]
+        shown = {"puzzles": row["puzzles"], "schedule and n_sup": row["trial"]}
+        shown["solved"] = f"{row['solved']} of {row['count']}"
+        shown["share (95% interval)"] = f"{row['solved'] / row['count']:.1%} ({low} to {high})"
+        if "against" in row:
+            shown["paired, in points"] = f"{row['points_better']:+.2f} ± {row['plus_or_minus']:.2f} on {row['against']}"
+            shown["disagree"] = str(row["disagree"])
+        return shown
 
-    headers = (
-        "puzzles",
-        "schedule and n_sup",
-        "solved",
-        "share (95% interval)",
-        "paired, in points",
-        "disagree",
-        "seconds",
-    )
-    return [f"## Accuracy on {where}", _source(accuracy, name), _table(list(map(cells, accuracy["trials"])), *headers)]
+    table = tabulate(list(map(cells, accuracy["trials"])), "keys", tablefmt="github", disable_numparse=True)
+    return [f"## Accuracy on {where}", _source(accuracy, name), table]
 
 
 def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
@@ -156,6 +145,8 @@ def main() -> None:
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))
         draw(speed, found.get("accuracy-gpu.json"), DOCS / "speed.png")
+    else:
+        sections += ["## Speed", "Not measured on a GPU."]
     for name, where in (("accuracy-gpu.json", "a GPU"), ("accuracy-cpu.json", "a CPU")):
         if name in found:
             sections += accuracy_sections(found[name], name, where)
