@@ -16,6 +16,7 @@ def pytest_configure(config):
     torch.backends.cudnn.allow_tf32 = False
     if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
         torch.set_num_threads(max(1, torch.get_num_threads() // int(workers)))
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for the commands that tests start
 
 
 def pytest_runtest_setup(item):

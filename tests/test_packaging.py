@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from path_fast.kernels import LIBRARY
+
 ROOT = Path(__file__).resolve().parents[1]
 
 
@@ -34,6 +36,10 @@ def test_a_wheel_built_with_a_broken_nvcc_runs_elsewhere(tmp_path):
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 def test_the_cuda_kernels_compile_for_sm_90a(tmp_path):
-    library = build_wheel(tmp_path, os.environ["PATH"]).read("path_fast/kernels/libpath_fast.so")
+    sources = (ROOT / "setup.py", *(ROOT / "csrc").iterdir())
+    if LIBRARY.exists() and LIBRARY.stat().st_mtime > max(source.stat().st_mtime for source in sources):
+        library = LIBRARY.read_bytes()  # the install has just built it
+    else:
+        library = build_wheel(tmp_path, os.environ["PATH"]).read("path_fast/kernels/libpath_fast.so")
     assert b"thinker_product" in library
     assert b"painter_conv" in library

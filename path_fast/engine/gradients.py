@@ -25,7 +25,7 @@ def obstacle(c: Tensor, head_dim: int) -> str | None:
     """`attention_backward` holds a whole head in shared memory."""
     if c.shape[1] > 128 or head_dim > 64 or (c.is_cuda and c.dtype == torch.float32):
         return "the fused backward pass takes up to 128 tokens and heads of up to 64 channels, in 16 bits"
-    if c.is_cuda and torch.cuda.get_device_properties(c.device).shared_memory_per_block_optin < 112 * 1024:
+    if c.is_cuda and torch.cuda.get_device_properties(c.device).shared_memory_per_multiprocessor <= 112 * 1024:
         return "the fused backward pass needs 112 KB of shared memory, and this card has less"
     return None
 

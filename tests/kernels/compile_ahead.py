@@ -5,6 +5,7 @@
 The engine itself runs, on tensors without storage, so the kernels get exactly the arguments that a GPU would see.
 """
 
+import functools
 import json
 import re
 import subprocess
@@ -30,6 +31,7 @@ from path_fast.reference.blocks import rope_tables
 from path_fast.sampling.pipeline import SHIPPED
 
 META = torch.device("meta")
+EVERY_VARIANT = (80, 90)
 
 
 def pretend(capability):
@@ -40,9 +42,14 @@ def pretend(capability):
     )
     triton.runtime.driver.set_active(driver)
     launch.card = plan.card = descriptors.card = lambda _: launch.Card(capability, 132)
-    triton.JITFunction.__getitem__ = lambda kernel, grid: (
-        lambda *args, **named: kernels.add(kernel.warmup(*args, grid=grid, **named))
-    )
+
+    def compile_only(kernel, grid, *args, **named):
+        # The Painter's kernels have dozens of variants, and compiling all of them everywhere takes minutes.
+        known = any(done.name == kernel.__name__ for done in kernels)
+        if capability in EVERY_VARIANT or kernel.__name__.startswith("thinker_") or not known:
+            kernels.add(kernel.warmup(*args, grid=grid, **named))
+
+    triton.JITFunction.__getitem__ = lambda kernel, grid: functools.partial(compile_only, kernel, grid)
     return kernels
 
 

@@ -23,6 +23,8 @@ def test_every_triton_kernel_compiles_and_fits(capability):
         if kernel["name"] == "thinker_attention_backward" and SHARED_KIB[capability] < 112:
             continue  # the engine does not use it on these cards
         assert kernel["shared"] <= SHARED_KIB[capability] * 1024, kernel
+        if capability == 80 and kernel["name"] != "thinker_attention_backward":
+            assert kernel["shared"] <= SHARED_KIB[86] * 1024, kernel  # the smaller cards take the same tiles
         assert kernel["spilled"] <= 64, kernel
         assert capability < 90 or not kernel["before_the_wait"], kernel
         if kernel["name"] in PRODUCTS:
