@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench import records
 from bench.study import train
-from path_fast.engine.backend import default_device, default_dtype
+from path_fast.engine.devices import default_device, default_dtype
 from path_fast.tasks import Data
 from path_fast.training.evaluation import difference, sit
 from path_fast.training.models import Effort

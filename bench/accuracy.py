@@ -2,13 +2,15 @@
 
     python -m bench.accuracy DATA --out bench/results/accuracy-gpu.json
 
-DATA holds mnist/ (the idx files), sudoku/extreme-test.csv and sudoku/sudoku-bench.csv. Every trial on a set sees the
-same glyphs, from all of MNIST's test set, and the same noise, so trials can be compared puzzle by puzzle.
+DATA holds mnist/ (the idx files), and in sudoku/ extreme-train.csv, extreme-test.csv and sudoku-bench.csv. Every trial
+on a set sees the same glyphs, from all of MNIST's test set, and the same noise, so trials compare puzzle by puzzle.
 """
 
 import argparse
+import json
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,21 +23,27 @@ from path_fast.tasks import sudoku
 from path_fast.training.evaluation import difference, estimate
 
 FRESH, BENCH, EXTREME = "generated, 32 clues", "sudoku-bench.csv", "extreme-test.csv"
+TUNING = "tuning"  # 150 generated from another seed and 50 of extreme-train.csv. Defaults are chosen on these alone
 
 
 class Trial(NamedTuple):
     puzzles: str
     count: int  # from the start of the set
-    schedule: str
-    n_sup: int = 16
+    schedule: str | None  # None is the model's own
+    n_sup: int | None = 16
     backend: str = "auto"
     fp8: str | None = None
     dtype: str = "bfloat16"
+    precision: str | None = None
+    steps: int | None = None
+    tolerance: float | None = None
 
     @property
     def name(self) -> str:
+        schedule = f"{self.schedule} {self.n_sup}" if self.schedule else "the defaults"
+        changes = (self.steps and f"{self.steps} denoising steps", self.tolerance and f"tolerance {self.tolerance}")
         how = (self.backend == "reference" and f"reference in {self.dtype}", self.fp8 and f"FP8 {self.fp8}")
-        return ", ".join(filter(None, (f"{self.schedule} {self.n_sup}", *how)))
+        return ", ".join(filter(None, (schedule, *changes, *how, self.precision)))
 
 
 def gpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
@@ -55,8 +63,14 @@ def gpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
 
 
 def cpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
+    exact = Trial(TUNING, 200, "quick", dtype="float32", precision="fp32")
+    yield from ((exact, None), (exact._replace(precision="int8"), exact))
+    # A single denoising step would be the one at timestep 0, which cannot paint from noise.
+    adaptive = exact._replace(schedule="adaptive", steps=2, precision="int8")
+    for n_sup, tolerance in ((16, 0.1), (16, 0.3), (8, 0.3)):
+        yield adaptive._replace(n_sup=n_sup, tolerance=tolerance), exact
     for puzzles, count in ((FRESH, 200), (BENCH, 100), (EXTREME, 100)):
-        yield Trial(puzzles, count, "quick", backend="reference", dtype="float32"), None
+        yield Trial(puzzles, count, None, None, dtype="float32"), None
 
 
 def paired(ours: Tensor, theirs: Tensor) -> dict[str, Any]:
@@ -70,9 +84,11 @@ def paired(ours: Tensor, theirs: Tensor) -> dict[str, Any]:
 
 
 def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
-    pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype)).run_on(trial.backend, fp8=trial.fp8)
+    pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype))
+    pipe.run_on(trial.backend, fp8=trial.fp8, precision=trial.precision)
     pipe.set_progress_bar_config(disable=True)
-    on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, n_sup=trial.n_sup)
+    on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, trial.steps, trial.n_sup)
+    schedule = replace(schedule, tolerance=trial.tolerance) if trial.tolerance else schedule
     parts = puzzles.split(256 if on_gpu else 10)
     pictures = [sudoku.render(part, torch.Generator().manual_seed(n), glyphs) for n, part in enumerate(parts)]
     batches = [(batch.to(pipe.device), torch.Generator(pipe.device).manual_seed(n)) for n, batch in enumerate(pictures)]
@@ -92,22 +108,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the shipped model's accuracy.")
     parser.add_argument("data", type=Path, help="folder with mnist/ and sudoku/")
     parser.add_argument("--out", type=Path, required=True, help="the results file to write")
+    parser.add_argument("--resume", action="store_true", help="keep the trials that it holds already")
+    parser.add_argument("--only", action="append", help="take only this set of puzzles")
     args = parser.parse_args()
 
     glyphs = sudoku.load_glyphs(args.data / "mnist")
     sets = {name: sudoku.read_puzzles(args.data / "sudoku" / name) for name in (BENCH, EXTREME)}
     sets[FRESH] = sudoku.generate(512, clues=32, seed=2026)[0]
-    outcomes: dict[Trial, Tensor] = {}
-    rows = []
+    hard = sudoku.read_puzzles(args.data / "sudoku" / "extreme-train.csv")[:50]
+    sets[TUNING] = torch.cat([sudoku.generate(150, clues=32, seed=2027)[0], hard])
+    rows = json.loads(args.out.read_text())["trials"] if args.resume and args.out.exists() else []
+
+    def outcome(trial: Trial) -> Tensor | None:
+        marks = [row["marks"] for row in rows if (row["puzzles"], row["trial"]) == (trial.puzzles, trial.name)]
+        return torch.tensor([mark == "1" for mark in marks[0]]) if marks else None
+
     for trial, control in gpu_trials() if torch.cuda.is_available() else cpu_trials():
-        outcomes[trial], facts = solve(trial, sets[trial.puzzles][: trial.count], glyphs)
-        solved = int(outcomes[trial].sum())
-        row = {"puzzles": trial.puzzles, "trial": trial.name, "count": trial.count, "solved": solved}
-        row |= {"interval": [round(100 * end, 1) for end in estimate(outcomes[trial])[1:]], **facts}
+        if outcome(trial) is not None or trial.puzzles not in (args.only or [trial.puzzles]):
+            continue
+        solved, facts = solve(trial, sets[trial.puzzles][: trial.count], glyphs)
+        row = {"puzzles": trial.puzzles, "trial": trial.name, "count": trial.count, "solved": int(solved.sum())}
+        row |= {"interval": [round(100 * end, 1) for end in estimate(solved)[1:]], **facts}
         if control is not None:
-            row |= {"against": control.name, **paired(outcomes[trial], outcomes[control])}
-        rows.append(row)
+            row |= {"against": control.name, **paired(solved, outcome(control))}
         print(row, flush=True)
+        rows.append(row | {"marks": "".join(map(str, solved.int().tolist()))})
         records.write(args.out, "trials", rows)
 
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from path_fast import PaThPipeline, Schedule, reference
-from path_fast.engine.backend import default_device
+from path_fast.engine.backends.gpu.graphs import capture_stream
 from path_fast.engine.canvas import Canvas
-from path_fast.engine.graphs import capture_stream
+from path_fast.engine.devices import default_device
 from path_fast.reference import painter, sampler
 from path_fast.sampling.denoise import denoise
 from path_fast.sampling.thinking import Job, on_schedule

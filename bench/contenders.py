@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from path_fast.engine.backend import choose, default_device
+from path_fast.engine.backends import Options, Request, choose
+from path_fast.engine.devices import default_device
 
 
 def on_gpu(*values: object) -> object:
@@ -11,7 +12,7 @@ def on_gpu(*values: object) -> object:
 
 
 def skip_without_fp8() -> None:
-    if (backend := choose("auto", default_device(), torch.bfloat16)).name != "cuda":
+    if (backend := choose(Request("think", Options(), default_device(), torch.bfloat16))).name != "cuda":
         pytest.skip(f"FP8 needs the CUDA kernels: {backend.reason}")
 
 

@@ -2,8 +2,6 @@
 
 import datetime
 import json
-import os
-import platform
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,18 @@ from typing import Any
 import torch
 
 from path_fast._files import writing
+from path_fast.kernels.cpu import library
 
 FORMAT_VERSION = 1
 
 
 def machine() -> dict[str, str]:
-    cpu = f"{platform.machine()} CPU, {len(os.sched_getaffinity(0))} cores"
+    name = torch.cpu.get_capabilities()["cpu_name"]
+    cpu = f"{name}, {library.current().name}, {torch.get_num_threads()} threads"
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu
-    libraries = {name: version(name) for name in ("triton", "diffusers")}
+    libraries = {
+        name: version(name) for name in ("triton", "diffusers") if name != "triton" or torch.cuda.is_available()
+    }
     return {"device": device, "torch": str(torch.__version__), **libraries, "date": str(datetime.date.today())}
 
 

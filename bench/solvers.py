@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench import records
 from bench.drawing import plot_band, tidy
-from path_fast.engine.backend import default_device, default_dtype
+from path_fast.engine.devices import default_device, default_dtype
 from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data, Exam, PictureTask, sudoku
 from path_fast.tasks.sudoku_symbols import SudokuSymbols

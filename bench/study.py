@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from bench import records
 from bench.drawing import tidy
 from path_fast._files import writing
-from path_fast.engine.backend import default_device, default_dtype
+from path_fast.engine.devices import default_device, default_dtype
 from path_fast.tasks import Data
 from path_fast.training import launch
 from path_fast.training.checkpoint import CHECKPOINT

@@ -3,7 +3,7 @@
 import pytest
 
 from bench import curves, records
-from path_fast.engine.backend import default_device, default_dtype
+from path_fast.engine.devices import default_device, default_dtype
 from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data
 from path_fast.training.evaluation import CHECKED, sit, summarise

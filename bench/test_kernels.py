@@ -9,20 +9,22 @@ from torch import nn
 
 from bench.baselines import Graphed, compiled
 from bench.contenders import CONTENDERS, OURS
-from path_fast.engine.backend import choose
+from path_fast.engine.backends import Options, Request, choose
 from path_fast.reference.blocks import NORM_EPS, Network, rms_norm, rope_tables, rotate
 
 pytestmark = pytest.mark.gpu
 pytest.importorskip("triton")
 
-from path_fast.engine import fused_unet, recursion  # noqa: E402
-from path_fast.engine.layout import dense, weights_of  # noqa: E402
-from path_fast.engine.plan import make_plan, mixer_tile  # noqa: E402
+from path_fast.engine import fused_unet  # noqa: E402
+from path_fast.engine.backends.gpu import recursion  # noqa: E402
+from path_fast.engine.backends.gpu.layout import core_of, dense  # noqa: E402
+from path_fast.engine.backends.gpu.painter import PainterKernels  # noqa: E402
+from path_fast.engine.backends.gpu.plan import make_plan, mixer_tile  # noqa: E402
 from path_fast.kernels.deferred_norm import Stream  # noqa: E402
 from path_fast.kernels.enlarge import enlarge  # noqa: E402
-from path_fast.kernels.features import Features, Joined  # noqa: E402
 from path_fast.kernels.inject import inject  # noqa: E402
 from path_fast.kernels.moments import measure as moments  # noqa: E402
+from path_fast.kernels.pictures import Features, Joined  # noqa: E402
 from path_fast.kernels.silu_pool import silu_pool  # noqa: E402
 from path_fast.kernels.tap import tap  # noqa: E402
 from path_fast.kernels.thin_conv import thin_conv  # noqa: E402
@@ -37,7 +39,7 @@ def randn(*shape):
 
 
 def backend_of(contender):
-    return choose(OURS.get(contender, "auto"), GPU, BF16).name
+    return choose(Request("think", Options(OURS.get(contender, "auto")), GPU, BF16)).name
 
 
 def race(measure, work, contender, plain, fused, flops):
@@ -96,7 +98,7 @@ def test_block_kernel(measure, contender, name, batch):
 @pytest.mark.parametrize(("batch", "tokens"), [(1, 81), (768, 81), (768, 97)])
 def test_token_mlp(measure, contender, batch, tokens):
     network, x = Network(512, 8, 1, mlp_t_tokens=tokens).to(GPU, BF16), randn(batch, tokens, 512)
-    h, (gate_up, down) = Stream.unnormed(x.flatten(0, 1), NORM_EPS), map(dense, weights_of(network)[:2])
+    h, (gate_up, down) = Stream.unnormed(x.flatten(0, 1), NORM_EPS), map(dense, core_of(network, None).weights[:2])
 
     def plain():
         return rms_norm(x.mT + network.layers[0].mlp_t(x.mT)).mT.contiguous()
@@ -145,14 +147,22 @@ def painter_kernel(name, batch, backend):
             out = first(h) + F.silu(norm(first(update.values)))
             return out, conv(out)
 
-        return plain_tap, (lambda: tap(conv, h, control, update.values, fused_unet.normalizer(norm, update))), 2048
+        return (
+            plain_tap,
+            (
+                lambda: tap(
+                    conv, h, control, update.values, fused_unet.normalizer(PainterKernels(backend), norm, update)
+                )
+            ),
+            2048,
+        )
 
     norm, conv = layers(nn.GroupNorm(32, 96), nn.Conv2d(96, 32, 3, padding=1))
     x, (skip, control) = features(64), randn(2, batch, 144, 144, 32)
 
     def fused_conv():
-        affine = fused_unet.normalizer(norm, x, moments(skip, control))
-        return fused_unet.conv(backend, conv, Joined(x.values, skip, control), affine)
+        affine = fused_unet.normalizer(PainterKernels(backend), norm, x, moments(skip, control))
+        return PainterKernels(backend).conv(conv, Joined(x.values, skip, control), affine)
 
     return (lambda: conv(F.silu(norm(first(torch.cat([x.values, skip + control], 3)))))), fused_conv, 18 * 96 * 32
 

@@ -8,7 +8,7 @@ import torch
 from bench.authors import AuthorsStep
 from bench.baselines import compiled
 from bench.contenders import on_gpu
-from path_fast.engine.backend import default_device
+from path_fast.engine.devices import default_device
 from path_fast.sampling import Steering
 from path_fast.sampling.flops import count_parts
 from path_fast.tasks import Data

@@ -22,10 +22,10 @@ import triton
 
 from bench import records
 from path_fast import reference
-from path_fast.engine.layout import core_of
-from path_fast.engine.plan import OPERATIONS, Plan, can_reside, portable_plan
-from path_fast.engine.recursion import recurse
-from path_fast.engine.thinker_check import Architecture, check_forward
+from path_fast.engine.backends.gpu.layout import core_of
+from path_fast.engine.backends.gpu.plan import OPERATIONS, Plan, can_reside, portable_plan
+from path_fast.engine.backends.gpu.recursion import recurse
+from path_fast.engine.backends.gpu.thinker_check import Architecture, check_forward
 from path_fast.kernels.tiles import HOPPER_TILES, AttentionTile, ProductTile
 
 SHAPES = [(batch, 81) for batch in (1, 2, 4, 8, 16, 24, 38, 64, 128, 256, 768)]

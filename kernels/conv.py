@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .features import Features, Joined, Shortcut
 from .moments import complete
 from .norm_silu import norm_silu
+from .pictures import Features, Joined, Shortcut
 
 
 def conv(

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from . import hopper, ledger
 from .conv import padded_weight
-from .features import Features, Joined, Shortcut, per_image
 from .launch import card
+from .pictures import Features, Joined, Shortcut, per_image
 
 _CHUNK, _TILE_HEIGHT, _TILE_WIDTH = 32, 8, 16
 

@@ -5,8 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .features import Features, Shortcut, load_channels, load_pixels, per_image, pointwise_conv, store_pixels
+from .features import load_channels, load_pixels, pointwise_conv, store_pixels
 from .launch import await_inputs, launch
+from .pictures import Features, Shortcut, per_image
 
 
 @triton.jit(do_not_specialize=["pixels", "addend_per_image", "control_per_image"])

@@ -4,8 +4,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .features import Joined, load_channels, load_pixels, per_image
+from .features import load_channels, load_pixels
 from .launch import await_inputs, launch
+from .pictures import Joined, per_image
 from .silu import silu
 
 

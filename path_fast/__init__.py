@@ -1,23 +1,22 @@
-"""Recursive reasoners on fused kernels inside CUDA graphs."""
+"""Recursive reasoners on fused kernels, for CPUs and GPUs."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from . import reference, tasks
-from .engine import BackendError, KernelMismatchError, SlowPathWarning, Thinker
-from .interop import (
-    TRM,
-    CheckpointError,
-    PatchError,
-    PatchReport,
-    SpatialTRM,
-    export_checkpoint,
-    load_checkpoint,
-    patch,
-    unpatch,
-)
-
 if TYPE_CHECKING:
+    from . import reference, tasks
+    from .engine import BackendError, KernelMismatchError, SlowPathWarning, Thinker
+    from .interop import (
+        TRM,
+        CheckpointError,
+        PatchError,
+        PatchReport,
+        SpatialTRM,
+        export_checkpoint,
+        load_checkpoint,
+        patch,
+        unpatch,
+    )
     from .sampling import Adaptive, PaThPipeline, Schedule, load_pipeline
 
 __version__ = "0.1.0"
@@ -45,7 +44,15 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # diffusers takes seconds to import, and somebody who only wants the Thinker should not wait for it.
-    if name in __all__:
-        return getattr(importlib.import_module(".sampling", __name__), name)
+    """PyTorch and diffusers each take seconds to import, so a name costs only the layers that it needs."""
+    if name in ("reference", "tasks", "sampling"):
+        return importlib.import_module(f".{name}", __name__)
+    for layer in ("engine", "interop", "sampling") if name in __all__ else ():
+        if name in (module := importlib.import_module(f".{layer}", __name__)).__all__:
+            globals()[name] = getattr(module, name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -13,6 +13,10 @@ from safetensors import SafetensorError
 SCRATCH_PREFIX = ".saving-"
 
 
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("PATH_FAST_CACHE") or "~/.cache/path_fast", name).expanduser()
+
+
 @contextmanager
 def staging(folder: Path, last: str = "") -> Iterator[Path]:
     """Lend a scratch folder. Once all is written there, each file moves to its place in `folder`, and `last` last."""

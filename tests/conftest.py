@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import importlib.util
 import os
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ if not torch.cuda.is_available():
     # Triton reads this when a kernel is defined, so it must be set before any of them is imported.
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+HAS_TRITON = importlib.util.find_spec("triton") is not None
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -32,8 +34,8 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    # It is by far the longest, and the other workers can take over the rest only if it starts early.
-    items.sort(key=lambda item: item.path.name != "test_compile_ahead.py")
+    # They are by far the longest, and the other workers can take over the rest only if they start early.
+    items.sort(key=lambda item: item.path.name not in ("test_compile_ahead.py", "test_cpu_builds.py"))
 
 
 def pytest_collection_finish():
@@ -44,6 +46,8 @@ def pytest_collection_finish():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not (item.config.getoption("--slow") or torch.cuda.is_available()):
         pytest.skip("slow on a CPU: pass --slow")
+    if not HAS_TRITON and (item.get_closest_marker("triton") or item.get_closest_marker("hopper")):
+        pytest.skip("needs Triton")
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("hopper"):
@@ -61,7 +65,11 @@ def _seed():
 @pytest.fixture(scope="session", autouse=True)
 def _interpreter():
     """Mends Triton 3.6's interpreter, and spares it work that takes most of its time and checks nothing."""
-    interpreter = pytest.importorskip("triton.runtime.interpreter")
+    if not HAS_TRITON:
+        yield
+        return
+    from triton.runtime import interpreter
+
     patch_tensor, patch_language, patched = interpreter._patch_lang_tensor, interpreter._patch_lang, set()
 
     def with_run_time_loop_bounds(tensor, scope):
@@ -82,6 +90,13 @@ def _interpreter():
         # It does all integer arithmetic a second time in 64 bits, for an assertion that is off.
         builder = interpreter.interpreter_builder
         patch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH_FAST_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 

@@ -3,9 +3,9 @@
 import torch
 from support import assert_matches
 
-from path_fast.engine.layout import core_of
-from path_fast.engine.plan import portable_plan
-from path_fast.engine.recursion import recurse
+from path_fast.engine.backends.gpu.layout import core_of
+from path_fast.engine.backends.gpu.plan import portable_plan
+from path_fast.engine.backends.gpu.recursion import recurse
 from path_fast.reference import State
 
 PLAN = portable_plan(1, 512, 64, torch.bfloat16)._replace(resident=True)

@@ -11,7 +11,9 @@ from path_fast.engine.self_check import relative_error
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda", 0) if ON_GPU else torch.device("cpu")
 DTYPE = torch.bfloat16 if ON_GPU else torch.float16  # Triton's interpreter cannot multiply in bf16
-BACKENDS = ["triton", pytest.param("cuda", marks=pytest.mark.hopper)]
+TRITON = pytest.param("triton", marks=pytest.mark.triton)
+FUSED = [TRITON] if ON_GPU else [TRITON, "cpu"]  # those that take tensors on DEVICE
+BACKENDS = [TRITON, pytest.param("cuda", marks=pytest.mark.hopper)]
 
 
 def randn(*shape, dtype=DTYPE):

@@ -14,11 +14,17 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def build_wheel(tmp_path, path):
+    """Without a C++ compiler, though nvcc finds its own."""
     source = tmp_path / "source"
     leave_out = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "__pycache__")
     shutil.copytree(ROOT, source, symlinks=True, ignore=leave_out)
     program = f"from setuptools.build_meta import build_wheel; build_wheel({str(tmp_path)!r})"
-    subprocess.run([sys.executable, "-c", program], cwd=source, env=os.environ | {"PATH": path}, check=True)
+    subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=source,
+        env=os.environ | {"PATH": path, "CXX": "no-such-compiler"},
+        check=True,
+    )
     return zipfile.ZipFile(next(tmp_path.glob("*.whl")))
 
 
@@ -30,9 +36,9 @@ def wheel(tmp_path_factory):
     return build_wheel(folder, f"{folder}{os.pathsep}{os.environ['PATH']}")
 
 
-def test_a_broken_nvcc_still_gives_a_whole_wheel(wheel):
+def test_a_broken_nvcc_and_no_compiler_still_give_a_whole_wheel(wheel):
     names = set(wheel.namelist())
-    assert {"path_fast/kernels/attention.py", "path_fast/engine/plans_sm90.json"} <= names
+    assert {"path_fast/kernels/attention.py", "path_fast/engine/backends/gpu/plans_sm90.json"} <= names
     assert {"path_fast/training/recipes/sudoku-mini.toml", "path_fast/assets/sudoku-mini/training.json"} <= names
     assert not any(name.endswith(".so") or name.startswith("kernels") for name in names)
 
@@ -41,7 +47,9 @@ def test_a_broken_nvcc_still_gives_a_whole_wheel(wheel):
 def test_a_wheel_runs_elsewhere(wheel, tmp_path):
     wheel.extractall(tmp_path / "site")
     command = [sys.executable, "-m", "path_fast", "solve", "0" * 81, "--n-sup", "1", "--steps", "1", "--device", "cpu"]
-    assert "puzzle 1" in subprocess.check_output(command, cwd=tmp_path / "site", text=True)
+    result = subprocess.run(command, cwd=tmp_path / "site", capture_output=True, text=True, check=True)
+    assert "puzzle 1" in result.stdout
+    assert "the CPU engine was not built" in result.stderr
 
 
 def test_the_repository_does_not_hide_another_package_named_kernels(tmp_path):
@@ -52,7 +60,7 @@ def test_the_repository_does_not_hide_another_package_named_kernels(tmp_path):
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 def test_the_cuda_kernels_compile_for_sm_90a(tmp_path):
-    sources = (ROOT / "setup.py", *(ROOT / "csrc").rglob("*"))
+    sources = (ROOT / "setup.py", *(ROOT / "csrc" / "cuda").rglob("*"))
     if LIBRARY.exists() and LIBRARY.stat().st_mtime > max(source.stat().st_mtime for source in sources):
         library = LIBRARY.read_bytes()  # the install has just built it
     else:

@@ -1,30 +1,49 @@
-"""The `path-fast` command: argument parsing and printing."""
+"""The `path-fast` command: argument parsing and printing.
 
+A command's module imports PyTorch, which takes seconds, so only the one that is run is imported.
+"""
+
+import argparse
+import importlib
 import sys
+from typing import TYPE_CHECKING
 
-import typer
+from .. import __version__
 
-from .convert import convert
-from .diagnose import diagnose
-from .evaluate import evaluate
-from .info import info
-from .options import within_the_machine
-from .paint import paint
-from .portrait import portrait
-from .profile import profile
-from .solve import solve
-from .train import train
+if TYPE_CHECKING:
+    import typer
 
-app = typer.Typer(
-    help="Recursive reasoners on fused kernels inside CUDA graphs.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (solve, paint, train, evaluate, diagnose, portrait, info, profile, convert):
-    app.command("eval" if command is evaluate else None)(within_the_machine()(command))
+COMMANDS = {
+    "solve": "Draw Sudoku puzzles, paint their solutions, and read the painted pictures.",
+    "paint": "Paint the answers to new puzzle pictures, with a model of any picture task.",
+    "train": "Train a model.",
+    "eval": "Measure a model's accuracy, with 95%% intervals.",
+    "diagnose": "Look inside a model's solves.",
+    "portrait": "Animate a symbolic model's guesses, beside the phase portrait of its state.",
+    "info": "Show the device, the backend that would run on it, and why.",
+    "profile": "Time each kernel or fused stage.",
+    "convert": "Turn another project's checkpoint into our format, or export weights back.",
+}
+
+
+def app_of(*commands: str) -> "typer.Typer":
+    import typer
+
+    from .options import within_the_machine
+
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(lambda: None)  # or a single command would not be called by its name
+    for command in commands:
+        name = command.replace("eval", "evaluate")  # of its module, and of its function there
+        app.command(command)(within_the_machine()(getattr(importlib.import_module(f".{name}", __name__), name)))
+    return app
 
 
 def main() -> None:
-    sys.exit(app(prog_name="path-fast"))
+    parser = argparse.ArgumentParser("path-fast", description="Recursive reasoners on fused kernels.")
+    parser.add_argument("--version", action="version", version=f"path-fast {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
+    sys.exit(app_of(command)(prog_name="path-fast"))

@@ -23,10 +23,12 @@ def load(source: Path | None, settings: list[str] | None = None, ema: bool | Non
         return load_pipeline("cpu")
 
 
-def placed(model: Any, device: torch.device, dtype: torch.dtype, backend: str, graphs: bool, fp8: str | None) -> Any:
+def placed(model: Any, device: torch.device, dtype: torch.dtype, **how: Any) -> Any:
+    """`how` holds attributes of the Thinker, such as its backend."""
     for part in [model] if isinstance(model, TRM) else filter(None, (model.steering, model.painter)):
         nn.Module.to(part, device, dtype)  # diffusers' own `to` warns of fp32 modules, of which there are none
-    model.thinker.backend, model.thinker.graphs, model.thinker.fp8 = backend, graphs, fp8
+    for name, value in how.items():
+        setattr(model.thinker, name, value)
     return model
 
 

@@ -8,7 +8,8 @@ from typing import Annotated, Literal, NoReturn
 import torch
 import typer
 
-from ..engine.backend import BackendError, KernelMismatchError, default_device, default_dtype
+from ..engine import BackendError, KernelMismatchError
+from ..engine.devices import default_device, default_dtype
 
 Model = Annotated[
     Path | None,
@@ -18,9 +19,13 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. [default:
 Dtype = Annotated[
     Literal["bfloat16", "float16", "float32"] | None, typer.Option(help="[default: bfloat16 on a GPU, else float32]")
 ]
-Backend = Annotated[Literal["auto", "cuda", "triton", "reference"], typer.Option(help="Which kernels run.")]
+Backend = Annotated[Literal["auto", "cpu", "cuda", "triton", "reference"], typer.Option(help="Which kernels run.")]
 Graphs = Annotated[bool, typer.Option(help="Without CUDA graphs, a profiler shows every range and launch.")]
 Fp8 = Annotated[Literal["mlp", "all"] | None, typer.Option(help="Run these products in FP8. It changes results.")]
+Precision = Annotated[
+    Literal["fp32", "bf16", "int8"] | None,
+    typer.Option(help="Of the Thinker's products on a CPU. Only fp32 is exact. [default: the model's, or fp32]"),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="What a checkpoint cannot tell, such as h_cycles=3. Repeatable."),

@@ -3,6 +3,7 @@
 import itertools
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -39,15 +40,23 @@ def profile(
     backend: options.Backend = "auto",
     graphs: options.Graphs = True,
     fp8: options.Fp8 = None,
+    precision: options.Precision = None,
 ) -> None:
-    """Time each kernel on random input, write a Chrome trace, and print the Nsight commands for the same work."""
-    chosen, precision = options.device_and_dtype(device, dtype)
+    """Time each kernel on random input, write a Chrome trace, and print the perf and Nsight commands for it."""
+    chosen, floats = options.device_and_dtype(device, dtype)
     trace = trace or next(path for n in itertools.count(1) if not (path := Path(f"trace-{n}.json")).exists())
     check_target(trace, overwrite=True)
-    subject = loading.placed(loading.load(model, settings), chosen, precision, backend, graphs, fp8)
+    how = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
+    subject = loading.placed(loading.load(model, settings), chosen, floats, **how)
     on_gpu = chosen.type == "cuda"
     # Nsight needs a GPU, so its commands repeat only what was asked for, and nothing that stands in on a CPU.
-    given = {"work": work, "batch": batch, "n-sup": n_sup, "model": model, "device": device if on_gpu else None}
+    given: dict[str, object] = {
+        "work": work,
+        "batch": batch,
+        "n-sup": n_sup,
+        "model": model,
+        "device": device if on_gpu else None,
+    }
     given |= {"dtype": dtype, "backend": None if backend == "auto" else backend, "fp8": fp8}
     batch, n_sup = batch or (256 if on_gpu else 1), n_sup or (subject.thinker.n_sup if on_gpu else 1)
 
@@ -55,32 +64,40 @@ def profile(
         run = (_trm_workload if isinstance(subject, TRM) else _workload)(subject, work, batch, n_sup)
         run()
         if bare:
-            if not on_gpu:
-                raise ValueError("--bare needs a GPU")
-            with torch.cuda.profiler.profile():
+            with torch.cuda.profiler.profile() if on_gpu else nullcontext():
                 run()
             return
         profiled = kernel_table.run_profiled(run, chosen)
-        subject.thinker.graphs = False
-        with ledger.recording() as entries:  # a graph's launches pass through no Python, so they are counted apart
-            run()
-        launches = kernel_table.gpu_launches(profiled)
-        rows = kernel_table.kernel_rows(launches, entries) if on_gpu else kernel_table.operator_rows(profiled)
+        ran_on = (subject if work == "painter" else subject.thinker).last_backend
+        if on_gpu:
+            subject.thinker.graphs = False
+            with ledger.recording() as entries:  # a graph's launches pass through no Python, so they are counted apart
+                run()
+            rows = kernel_table.kernel_rows(kernel_table.gpu_launches(profiled), entries)
+        else:
+            rows = kernel_table.stage_rows(run) if ran_on.name == "cpu" else kernel_table.operator_rows(profiled)
 
     place = torch.cuda.get_device_name(chosen) if on_gpu else "the CPU"
-    ran_on = (subject if work == "painter" else subject.thinker).last_backend.name
+    numbers = ran_on.reason if ran_on.name == "cpu" else floats
     depth = "" if work == "painter" else f", n_sup {n_sup}"
-    typer.echo(f"{work} at batch {batch}{depth}, on {place}: backend {ran_on}, {precision}\n\n{_table(rows)}")
+    typer.echo(f"{work} at batch {batch}{depth}, on {place}: backend {ran_on.name}, {numbers}")
+    typer.echo(f"\n{_table(rows, on_gpu)}")
     with writing(trace) as staged:
         profiled.export_chrome_trace(str(staged))
         if not staged.exists():  # the profiler only logs its failure
             raise OSError("the trace could not be written; is the disk full?")
 
-    flags = (f"--{name}={value}" for name, value in given.items() if value)
-    same = shlex.join(
-        ["path-fast", "profile", *flags, *(f"--set={text}" for text in settings or ()), "--no-graphs", "--bare"]
-    )
-    typer.echo(f"\nChrome trace: {trace}\n\nThe same work in Nsight Systems and Nsight Compute, on a GPU:")
+    def command(flags: dict[str, object], *switches: str) -> str:
+        named = (f"--{name}={value}" for name, value in flags.items() if value)
+        return shlex.join(["path-fast", "profile", *named, *(f"--set={text}" for text in settings or ()), *switches])
+
+    typer.echo(f"\nChrome trace: {trace}")
+    if not on_gpu:
+        here = command(given | {"device": "cpu", "precision": precision}, "--bare")
+        typer.echo("\nThe same work under perf, instruction by instruction:")
+        typer.echo(f"  perf record -o path-fast.perf {here} && perf report -i path-fast.perf --sort dso,symbol")
+    same = command(given | {"backend": None} if backend == "cpu" else given, "--no-graphs", "--bare")
+    typer.echo("\nThe same work in Nsight Systems and Nsight Compute, on a GPU:")
     typer.echo(f"  nsys profile --trace=cuda,nvtx --capture-range=cudaProfilerApi -o path-fast {same}")
     only_ours = "-k 'regex:thinker_|painter_|adapter_|encoder_' -c 12"
     typer.echo(f"  ncu --profile-from-start off --clock-control none --set full {only_ours} -o path-fast {same}")
@@ -114,7 +131,7 @@ def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callab
     return paint if work == "painter" else lambda: pipe(pictures, "quick", n_sup=n_sup)
 
 
-def _table(rows: list[kernel_table.Row]) -> str:
+def _table(rows: list[kernel_table.Row], on_gpu: bool) -> str:
     total = sum(row.microseconds for row in rows)
     rest = rows[SHOWN:]
     if rest:
@@ -125,12 +142,12 @@ def _table(rows: list[kernel_table.Row]) -> str:
             *(row.name, row.calls, row.microseconds / 1e3, row.microseconds / row.calls, row.microseconds / total),
             *(
                 amount / row.microseconds / unit if amount else None
-                for amount, unit in ((row.flops, 1e6), (row.bytes, 1e3))
+                for amount, unit in ((row.flops, 1e6 if on_gpu else 1e3), (row.bytes, 1e3))
             ),
         )
         for row in rows
     ]
-    headers = ("kernel", "calls", "ms", "µs each", "share", "TFLOP/s", "GB/s")
+    headers = ("kernel", "calls", "ms", "µs each", "share", "TFLOP/s" if on_gpu else "GFLOP/s", "GB/s")
     return tabulate(
         [*cells, ("total", None, total / 1e3)], headers, floatfmt=("", "", ".2f", ".1f", ".1%", ".0f", ".0f")
     )

@@ -21,8 +21,6 @@ from ..tasks import sudoku
 from . import inputs, loading, options, symbolic
 from .answers import Answer
 
-GPU_BATCH, CPU_BATCH = 256, 4
-
 
 def solve(
     source: Annotated[
@@ -36,7 +34,7 @@ def solve(
     limit: Annotated[int | None, typer.Option(min=1, help="Solve only the first so many.")] = None,
     schedule: Annotated[
         Literal["standard", "efficient", "quick", "adaptive"] | None,
-        typer.Option(help="When to think. [default: standard on a GPU, quick on a CPU]"),
+        typer.Option(help="When to think. [default: the model's, or standard on a GPU and quick on a CPU]"),
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Denoising steps. [default: 20, or 5 for quick]")] = None,
     n_sup: Annotated[
@@ -45,7 +43,9 @@ def solve(
     sampler: Annotated[Literal["ddim", "ddpm"] | None, typer.Option(help="[default: the model's]")] = None,
     guidance: Annotated[float | None, typer.Option(help="1 turns guidance off. [default: the model's]")] = None,
     seed: options.Seed = 0,
-    batch: Annotated[int | None, typer.Option(min=1, help="Puzzles at a time. [default: 256, or 4 on a CPU]")] = None,
+    batch: Annotated[
+        int | None, typer.Option(min=1, help="Puzzles at a time. [default: 256, or on a CPU one a thread]")
+    ] = None,
     model: options.Model = None,
     devices: Annotated[
         str | None,
@@ -57,6 +57,7 @@ def solve(
     backend: options.Backend = "auto",
     graphs: options.Graphs = True,
     fp8: options.Fp8 = None,
+    precision: options.Precision = None,
     settings: options.Settings = None,
     ema: options.Ema = None,
     puzzle_id: Annotated[int | None, typer.Option(min=0, help="Which of a symbolic model's puzzle embeddings.")] = None,
@@ -80,11 +81,14 @@ def solve(
             raise ValueError("it follows one start on a fixed schedule: no --breadth, and not adaptive")
     places = [options.device_and_dtype(device, dtype) for device in _device_names(devices)]
     loaded = loading.load(model, settings, ema)
-    solvers = [loading.placed(copy.deepcopy(loaded), *place, backend, graphs, fp8) for place in places]
+    copies = [loaded, *(copy.deepcopy(loaded) for _ in places[1:])]
+    how = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
+    solvers = [loading.placed(each, *place, **how) for each, place in zip(copies, places, strict=True)]
 
     from ..sampling.spread import spread
 
-    rows = GPU_BATCH if places[0][0].type == "cuda" else CPU_BATCH
+    # The CPU engine gains nothing from more than a puzzle a thread, and a small batch gives its answers sooner.
+    rows = options.GPU_BATCH if places[0][0].type == "cuda" else min(options.CPU_BATCH, max(2, torch.get_num_threads()))
     parts = given.clues[:limit].split(batch or max(1, rows // breadth))
     torch.manual_seed(seed)  # random starts, and the noise of an equilibrium model
     with options.refusing(*options.RUN_ERRORS):
@@ -103,7 +107,7 @@ def solve(
             settled = (n_sup, puzzle_id or 0, breadth, choose)
             results = spread([functools.partial(symbolic.solve, trm, *settled) for trm in solvers], parts)
         else:
-            chosen = solvers[0].make_schedule(schedule, steps, n_sup)
+            chosen = solvers[0].make_schedule(schedule, steps, n_sup, fixed=breadth > 1 or animate is not None)
             drawn = _drawn(parts, given.picture, seed)
             results = _painted(solvers, parts, drawn, chosen, sampler, guidance, breadth, choose, animate)
     for flag, folder in (("--out", out), ("--animate", animate and animate.parent)):
@@ -125,7 +129,9 @@ def solve(
             checked_count += int(solved.any(1).sum())
 
     ran = ((device, solver.thinker.last_backend) for (device, _), solver in zip(places, solvers, strict=True))
-    where = ", ".join(f"{device} on {backend.name}" for device, backend in ran if backend)
+    where = ", ".join(
+        f"{device} on {choice.reason if choice.name == 'cpu' else choice.name}" for device, choice in ran if choice
+    )
     typer.echo(f"solved {solved_count} of {total} in {time.perf_counter() - started:.1f} s ({where})", err=True)
     if check:
         typer.echo(f"with a rule check choosing among {breadth} starts: {checked_count} of {total}", err=True)

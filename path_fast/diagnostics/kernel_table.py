@@ -1,6 +1,7 @@
 """Where the time of a run goes, kernel by kernel."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from ..kernels.cpu import timing
 from ..kernels.ledger import Entry
 
 _OURS = re.compile(r"\b(thinker|painter|adapter|encoder)_[a-z_]+")
@@ -75,3 +77,17 @@ def _short(name: str) -> str:
     if ours := _OURS.search(name):
         return " ".join([ours[0], *_EPILOGUE.findall(name)[:1]])
     return re.sub(r"^void |at::native::|\(anonymous namespace\)::", "", name)[:60]
+
+
+def stage_rows(run: Callable[[], object]) -> list[Row]:
+    """The CPU engine's fused stages. A convolution counts as a plain one, though Winograd's does a quarter of that."""
+    with timing.recording() as recorded:
+        started = time.perf_counter()
+        run()
+        outside = time.perf_counter() - started - sum(recorded.seconds.values())
+    rows = [
+        Row(stage, recorded.calls[stage], 1e6 * s, int(recorded.flops[stage])) for stage, s in recorded.seconds.items()
+    ]
+    return sorted(
+        [*rows, Row("Python, PyTorch and hashing the weights", 1, 1e6 * outside)], key=lambda row: -row.microseconds
+    )

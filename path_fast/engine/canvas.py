@@ -11,6 +11,7 @@ from ..reference.hint import Hint
 
 # The branches of guidance. Unless a hint adds noise, the null branch is the same for every sample and has batch 1.
 GUIDED, NULL = 0, 1
+PARTS = ("encoder", "adapter", "painter")
 
 
 class Canvas:
@@ -44,3 +45,12 @@ class Canvas:
             return [self.adapter.paint(self.unet, self._controls[b], x_t, t) for b in sorted(self._controls)]
         trunk, mid_shift = painter.descend(self.unet, x_t, t, self.conditions), self.adapter.timestep_mlp(t)
         return [painter.ascend(self.unet, trunk, self._controls[b], mid_shift) for b in sorted(self._controls)]
+
+
+def require_one_dtype(plain: Canvas) -> None:
+    """Kernels are given bare addresses, and would take any weights for the Painter's."""
+    like = plain.unet.conv_in.weight
+    for name, part in (("encoder", plain.encoder), ("adapter", plain.adapter), ("Painter", plain.unet)):
+        if others := [w for w in part.parameters() if (w.dtype, w.device) != (like.dtype, like.device)]:
+            found = f"the {name} has {others[0].dtype} on {others[0].device}"
+            raise ValueError(f"all weights around the Thinker must be {like.dtype} on {like.device}, but {found}")

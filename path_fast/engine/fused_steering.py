@@ -6,25 +6,14 @@ from typing import Any, cast
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..kernels.conv import bare_conv
-from ..kernels.enlarge import enlarge
-from ..kernels.features import Joined
-from ..kernels.silu_pool import silu_pool
-from ..kernels.tap import tap
-from ..kernels.thin_conv import thin_conv
+from ..kernels.pictures import Joined
 from ..reference import Adapter, Encoder
 from ..reference.adapter import Controls, Refine
-from .fused_unet import conv, normalizer
-
-_CODE_CHANNELS = 32  # tensor cores want more than the code's 11 channels, so it is padded with zeros
+from .fused_unet import Kernels, normalizer
 
 
-def encode(encoder: Encoder, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-    first, *others = cast(Iterable[nn.Conv2d], encoder.pooled)
-    h = thin_conv(first, encoder.seen(puzzle, x_t).contiguous(), silu_and_pool=True)
-    for layer in others:
-        assert layer.bias is not None
-        h = silu_pool(bare_conv(layer, h), layer.bias)
+def encode(kernels: Kernels, encoder: Encoder, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
+    h = kernels.pooled_convs(cast(list[nn.Conv2d], list(encoder.pooled)), encoder.seen(puzzle, x_t))
     return encoder.tokens(h.permute(0, 3, 1, 2), t)
 
 
@@ -37,19 +26,24 @@ def empty_controls(adapter: Adapter, batch: int, like: Tensor) -> Controls:
     return Controls(controls[:-1], controls[-1])
 
 
-def steer(backend: str, adapter: Adapter, logits: Tensor, controls: Controls) -> None:
+def of_rows(controls: Controls, rows: slice) -> Controls:
+    if len(controls.mid) == 1:  # they steer every row alike
+        return controls
+    return Controls([skip[rows] for skip in controls.skips], controls.mid[rows])
+
+
+def steer(kernels: Kernels, adapter: Adapter, logits: Tensor, controls: Controls) -> None:
     """Write the adapter's residuals into `controls`, where they stay until the logits change."""
-    code = adapter.code(logits).permute(0, 2, 3, 1)
-    h = enlarge(F.pad(code, (0, _CODE_CHANNELS - code.shape[3])).contiguous(), adapter.image_size)
+    h = kernels.enlarge(adapter.code(logits), adapter.image_size)
     for (stage, zero_conv), control in zip(_stages(adapter), (*controls.skips, controls.mid), strict=True):
         *widen, last = stage
         for layer in widen:
             h = F.linear(h, layer.weight.flatten(1), layer.bias)
         if isinstance(last, Refine):
-            update = conv(backend, last.conv, Joined(h))
-            h = tap(zero_conv, h, control, update.values, normalizer(last.norm, update))
+            update = kernels.conv(last.conv, Joined(h))
+            h = kernels.tap(zero_conv, h, control, update.values, normalizer(kernels, last.norm, update))
         else:
-            h = tap(zero_conv, conv(backend, last, Joined(h)).values, control)
+            h = kernels.tap(zero_conv, kernels.conv(last, Joined(h)).values, control)
 
 
 def steer_as_it_is(adapter: Adapter, logits: Tensor, controls: Controls) -> None:

@@ -1,13 +1,24 @@
 """Which parts of an encoder, an adapter and a UNet the fused kernels can run. The others run as they are."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from torch import nn
 
 from ..reference import Adapter, Encoder
 from ..reference.painter import is_conditional
-from .canvas import Canvas
+from .bypass import bypassed
+from .canvas import PARTS, Canvas
 
-WIDTHS = (32, 64)
+
+class Limits(NamedTuple):
+    """The numbers of channels that a backend has kernels for."""
+
+    takes: Callable[[int], bool]
+    encoder_takes: Callable[[int], bool]
+    in_words: str
+
+
 _STOCK = {
     "time_embedding_type": "positional",
     "act_fn": "silu",
@@ -39,38 +50,50 @@ def unsupported(canvas: Canvas) -> str | None:
         return "the fused Painter needs as many channels out as in"
     if canvas.adapter.training or unet.training:
         return "the fused Painter and adapter are for eval mode"
-    return None
+    parts = zip(PARTS, (canvas.encoder, canvas.adapter, unet), strict=True)
+    return next(filter(None, (bypassed(part, name, _is_stock) for name, part in parts)), None)
 
 
-def obstacles(canvas: Canvas) -> dict[str, str | None]:
+def _is_stock(_: str, module: nn.Module) -> bool:
+    kinds = (module, getattr(module, "processor", module))  # diffusers' attention leaves its work to a processor
+    is_padded_plainly = not isinstance(module, nn.Conv2d) or module.padding_mode == "zeros"
+    homes = ("torch.nn.", "diffusers.models.", "path_fast.reference.")
+    return is_padded_plainly and all(type(kind).__module__.startswith(homes) for kind in kinds)
+
+
+def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     """For every part, why it runs as it is, or None if it is fused."""
     if cause := unsupported(canvas):
-        return dict.fromkeys(("encoder", "adapter", "painter"), cause)
-    wide = not {layer.out_channels for layer in canvas.encoder.pooled} <= {32, 64, 128, 256}
+        return dict.fromkeys(PARTS, cause)
     found: dict[str, str | None] = {"encoder": None, "adapter": None}
-    if wide or canvas.unet.config.in_channels > 3:
-        found["encoder"] = "the kernels take widths of 32, 64, 128 or 256, and up to 3 picture channels"
-    if canvas.adapter.in_channels > 32 or not set(canvas.unet.config.block_out_channels) <= set(WIDTHS):
-        found["adapter"] = "the kernels take widths of 32 or 64, and up to 32 logits a token"
+    if others := [
+        layer.out_channels for layer in canvas.encoder.pooled if not limits.encoder_takes(layer.out_channels)
+    ]:
+        found["encoder"] = f"there are no kernels for a width of {others[0]}"
+    if canvas.unet.config.in_channels > 3:
+        found["encoder"] = "the kernels take up to 3 picture channels"
+    if canvas.adapter.in_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
+        found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
     unet, widths = canvas.unet, list(canvas.unet.config.block_out_channels)
-    found["painter.conv_in"] = obstacle(unet.conv_in)
+    found["painter.conv_in"] = obstacle(unet.conv_in, limits)
     for level, block in enumerate(unet.down_blocks):
-        found[f"painter.down_blocks.{level}"] = obstacle(block)
-    found["painter.mid_block"] = obstacle(unet.mid_block)
+        found[f"painter.down_blocks.{level}"] = obstacle(block, limits)
+    found["painter.mid_block"] = obstacle(unet.mid_block, limits)
     for index, (level, block) in enumerate(zip(reversed(range(len(widths))), unet.up_blocks, strict=True)):
-        found[f"painter.up_blocks.{index}"] = obstacle(block, widths[max(0, level - 1) : level + 2])
-    return found | {"painter.conv_out": obstacle(unet.conv_out)}
+        found[f"painter.up_blocks.{index}"] = obstacle(block, limits, widths[max(0, level - 1) : level + 2])
+    return found | {"painter.conv_out": obstacle(unet.conv_out, limits)}
 
 
-def obstacle(part: Any, joined: Iterable[int] = ()) -> str | None:
+def obstacle(part: Any, limits: Limits, joined: Iterable[int] = ()) -> str | None:
     """Why a block of a UNet, or its first or last convolution, has no kernels. An up block joins several widths."""
     if not hasattr(part, "resnets"):
         few, many = sorted((part.in_channels, part.out_channels))
-        return None if few <= 3 and many in WIDTHS else f"there is no kernel between {few} and {many} channels"
+        return None if few <= 3 and limits.takes(many) else f"there is no kernel between {few} and {many} channels"
     if type(part).__name__ not in ("DownBlock2D", "UpBlock2D", "UNetMidBlock2D"):
         return f"there are no kernels for {type(part).__name__}"
-    if others := {part.resnets[0].out_channels, *(joined or [part.resnets[0].in_channels])} - set(WIDTHS):
-        return f"the kernels take widths of 32 or 64, not {max(others)}"
+    widths = (part.resnets[0].out_channels, *(joined or [part.resnets[0].in_channels]))
+    if others := [width for width in widths if not limits.takes(width)]:
+        return f"the kernels take {limits.in_words}, not {max(others)}"
     for layer in filter(None, getattr(part, "attentions", ())):
         if (head_dim := layer.inner_dim // layer.heads) not in (8, 16, 32, 64):
             return f"there is no attention kernel for heads of {head_dim} channels"

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 from torch import Tensor
 
-from .backend import KernelMismatchError
-from .graphs import is_capturing
+from .devices import is_capturing
+from .errors import KernelMismatchError
 
 _passed: set[Hashable] = set()
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..sampling import PaThPipeline
 
 FORMATS = (*trm_files.FAMILIES, "path")
-_HOW_IT_RUNS = ("backend", "graphs", "attention", "fp8")
+_HOW_IT_RUNS = ("backend", "graphs", "attention", "fp8", "precision")
 
 
 def load_checkpoint(file: File, *, ema: bool | None = None, quiet: bool = False, **settings: Any) -> Any:

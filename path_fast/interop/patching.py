@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..engine import ops
-from ..engine.backend import Backend, SlowPathWarning, check_settings, choose, choose_for_network
-from ..engine.layout import Core, obstacle, tables_of, weights_of
-from .recognition import PatchError, Shape, bypassed, find_cores, host_tables, probe, shape_of, update_rule
+from ..engine.backends import FUSED, Choice, Options, Request, Sizes, choose
+from ..engine.bypass import bypassed
+from ..engine.core import Core, weights_of
+from ..engine.errors import SlowPathWarning
+from .recognition import PatchError, Shape, find_cores, host_tables, probe, shape_of, update_rule
 
 
 class PatchedCore(NamedTuple):
@@ -24,7 +25,7 @@ class PatchedCore(NamedTuple):
     module: nn.Module  # its `last_backend` tells what its latest call ran on
     description: str
     probe_error: float  # relative, against the reference in fp64
-    backend: Backend  # for its device and the model's dtype at the time of the patch
+    backend: Choice  # for its device and the model's dtype at the time of the patch
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,17 @@ class PatchReport:
 
 @dataclass(frozen=True)
 class _Settings:
-    backend: str
-    attention: str | None
+    options: Options
     shape: Shape
+    classes: dict[str, type]  # of the modules that were probed. Any other, even a subclass, may compute something else
+
+    def request(self, device: torch.device, dtype: torch.dtype) -> Request:
+        shape = self.shape
+        sizes = Sizes(shape.width, shape.width // shape.heads, shape.inner, shape.mlp_t_tokens)
+        return Request("think", self.options, device, dtype, sizes)
+
+    def was_probed(self, name: str, module: nn.Module) -> bool:
+        return self.classes.get(name) is type(module)
 
 
 class FusedCore(nn.Module):
@@ -53,7 +62,7 @@ class FusedCore(nn.Module):
 
     host_class: type
     fused_settings: _Settings
-    last_backend: Backend | None
+    last_backend: Choice | None
     layers: Any
 
     def forward(self, hidden_states: Tensor, input_injection: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -61,21 +70,21 @@ class FusedCore(nn.Module):
         out_dtype = torch.promote_types(hidden_states.dtype, input_injection.dtype)
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else out_dtype
         more = len(args) + len(kwargs) > 1 or any(name != "cos_sin" for name in kwargs)
-        unsupported = "the core was given arguments besides cos_sin" if more else bypassed(self)
-        backend = Backend(*choose_for_network(settings.backend, settings.attention, None, device, dtype, unsupported))
-        self.last_backend = backend
-        if backend.name == "reference" or hidden_states.numel() == 0:
+        changed = bypassed(self.layers, "layers", settings.was_probed)
+        unsupported = "the core was given arguments besides cos_sin" if more else changed
+        self.last_backend = choice = choose(settings.request(device, dtype), unsupported)
+        if choice.name not in FUSED or hidden_states.numel() == 0:
             return super().forward(hidden_states, input_injection, *args, **kwargs)
         state, injection = torch.broadcast_tensors(hidden_states.to(dtype), input_injection.to(dtype))
         core = self._as_tensors(state, args[0] if args else kwargs.get("cos_sin"))
-        return ops.update(core, state, injection, backend.name, settings.attention).to(out_dtype)
+        return FUSED[choice.name].update(core, state, injection, settings.options).to(out_dtype)
 
     def _as_tensors(self, state: Tensor, cos_sin: Any) -> Core:
-        (_, width, heads, tokens), rope, axial = self.fused_settings.shape, None, False
-        if tokens is None:
-            rope, axial = host_tables(cos_sin, state.shape[-2], width // heads, state.device)
-            tokens = rope[0].shape[0]
-        weights, (cos, sin) = weights_of(self, axial), tables_of(rope)
+        shape, cos, sin, axial = self.fused_settings.shape, None, None, False
+        if (tokens := shape.mlp_t_tokens) is None:
+            (cos, sin), axial = host_tables(cos_sin, state.shape[-2], shape.width // shape.heads, state.device)
+            tokens = cos.shape[0]
+        weights, width = weights_of(self, axial), shape.width
         if state.shape[1:] != (tokens, width):
             raise ValueError(f"the core takes (batch, {tokens}, {width}), got {tuple(state.shape)}")
         if any(tensor is not None and tensor.device != state.device for tensor in (*weights, cos)):
@@ -101,21 +110,21 @@ def patch(model: nn.Module, *, backend: str = "auto", attention: str | None = No
     `model` may be wrapped in a loss head, `torch.compile` or DDP. `backend` and `attention` are those of `Thinker`,
     where "reference" means the model's own code. A `PatchError` names what does not fit, and changes nothing.
     """
-    check_settings(backend, attention)
+    options = Options(backend, attention=attention).check()
     if not isinstance(model, nn.Module):
         raise TypeError(f"patch takes a torch.nn.Module, got {type(model).__name__}")
-    checked = [(name, core, *_check(name, core, owner, backend)) for name, core, owner in find_cores(model)]
+    checked = [(name, core, *_check(name, core, owner, options)) for name, core, owner in find_cores(model)]
     if not checked:
         raise PatchError(
             f"{type(model).__name__} has no core of TRM, HRM, nano-trm or EqR: no .layers with self_attn or mlp_t"
         )
     replaced = []
-    for name, core, shape, error, chosen in checked:
+    for name, core, settings, error, chosen in checked:
         if not isinstance(core, FusedCore):
             core.__class__ = _fused_class(core.__class__)
-        core.fused_settings = _Settings(backend, attention, shape)
+        core.fused_settings = settings
         core.last_backend = None
-        replaced.append(PatchedCore(name, core, _describe(core, shape), error, chosen))
+        replaced.append(PatchedCore(name, core, _describe(core, settings.shape), error, chosen))
     return PatchReport(tuple(replaced))
 
 
@@ -132,22 +141,30 @@ def _restore(core: FusedCore) -> None:
     core.__class__ = core.host_class
 
 
-def _check(name: str, core: Any, owner: nn.Module | None, backend: str) -> tuple[Shape, float, Backend]:
+def _check(name: str, core: Any, owner: nn.Module | None, options: Options) -> tuple[_Settings, float, Choice]:
     if isinstance(core, FusedCore):  # it is the host's code that has to be probed
         core = copy.copy(core)
         _restore(core)
     try:
         shape = shape_of(core)
-        if cause := obstacle(shape.width, shape.width // shape.heads, shape.mlp_t_tokens):
+        classes = {part: type(module) for part, module in core.layers.named_modules(prefix="layers")}
+        settings, weight = _Settings(options, shape, classes), next(core.parameters())
+        request = settings.request(weight.device, getattr(owner, "forward_dtype", weight.dtype))
+        if cause := _too_large(request):
             raise PatchError(cause)
         error = probe(core, owner, shape)
     except PatchError as refusal:
         raise PatchError(
             f"{name or 'the model'} ({type(core).__name__}) is not patched: {refusal}"
         ) from refusal.__cause__
-    weight = next(core.parameters())
     with warnings.catch_warnings(action="ignore", category=SlowPathWarning):  # the first call gives it
-        return shape, error, choose(backend, weight.device, getattr(owner, "forward_dtype", weight.dtype))
+        return settings, error, choose(request)
+
+
+def _too_large(request: Request) -> str | None:
+    """The obstacle that a backend sees in the core's sizes, and not in this machine."""
+    backend = FUSED.get(request.options.backend) or FUSED["triton" if request.device.type == "cuda" else "cpu"]
+    return None if backend.obstacle(request._replace(sizes=None)) else backend.obstacle(request)
 
 
 def _describe(core: Any, shape: Shape) -> str:

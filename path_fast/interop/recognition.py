@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from ..engine.layout import from_axial
+from ..engine.bypass import bypassed
+from ..engine.core import from_axial
 from ..engine.self_check import noise, relative_error
 from ..reference.blocks import Network, Rope, rope_tables
 
@@ -27,6 +28,7 @@ class PatchError(ValueError):
 class Shape(NamedTuple):
     layers: int
     width: int
+    inner: int
     heads: int  # 1 for MLP-T
     mlp_t_tokens: int | None
 
@@ -59,16 +61,6 @@ def _over_the_board(rows: Tensor, cols: Tensor) -> Tensor:
     return torch.cat(torch.broadcast_tensors(rows[:, None, :quarter], cols[None, :, :quarter]), 2).flatten(0, 1).float()
 
 
-def bypassed(core: nn.Module) -> str | None:
-    """Something inside the core that would no longer be called. It may come after the patch, as a LoRA does."""
-    for name, module in core.layers.named_modules(prefix="layers"):  # type: ignore[union-attr]
-        if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks:
-            return f"{name} has a hook"
-        if name.endswith("_proj") and module._modules:
-            return f"{name} wraps other modules"
-    return None
-
-
 def shape_of(core: Any) -> Shape:
     """Raises a PatchError unless the core has exactly the weights of a stack of TRM blocks."""
     kinds = inspect.signature(core.forward).parameters.values()
@@ -86,7 +78,7 @@ def shape_of(core: Any) -> Shape:
         raise PatchError(f"it lacks {min(missing)}")
     if any(tensor.is_meta for tensor in tensors.values()):
         raise PatchError("its weights are on the meta device, so it cannot be probed")
-    if cause := bypassed(core):
+    if cause := bypassed(core.layers, "layers", lambda name, module: not (name.endswith("_proj") and module._modules)):
         raise PatchError(f"{cause}, which the kernels would bypass")
     first = core.layers[0]
     if not hasattr(first, "norm_eps") or (mixer == "self_attn" and not hasattr(first.self_attn, "num_heads")):
@@ -95,12 +87,12 @@ def shape_of(core: Any) -> Shape:
         alike = [w.shape for w in layer.parameters()] == [w.shape for w in first.parameters()]
         if not alike or getattr(layer, "norm_eps", None) != first.norm_eps:
             raise PatchError("its layers differ in their shapes or their norm_eps")
-    width = first.mlp.down_proj.weight.shape[0]
+    width, inner = first.mlp.down_proj.weight.shape
     if mixer == "mlp_t":
-        return Shape(len(core.layers), width, 1, first.mlp_t.down_proj.weight.shape[0])
+        return Shape(len(core.layers), width, inner, 1, first.mlp_t.down_proj.weight.shape[0])
     if first.self_attn.qkv_proj.weight.shape != (3 * width, width) or width % (2 * first.self_attn.num_heads):
         raise PatchError(f"its {type(first.self_attn).__name__} does not have as many keys and values as queries")
-    return Shape(len(core.layers), width, first.self_attn.num_heads, None)
+    return Shape(len(core.layers), width, inner, first.self_attn.num_heads, None)
 
 
 @torch.no_grad()

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import reference
-from ..engine.layout import from_axial
+from ..engine.core import from_axial
 from ..reference.blocks import inner_size
 from ..reference.weights import CheckpointError, fill
 from .stored import CONFIG_NAME, Weights, config_beside, require, section, unwrapped, with_ema

@@ -25,6 +25,8 @@ def rms_norm(x: Tensor, eps: float = NORM_EPS) -> Tensor:
 def truncated_normal(*shape: int, std: float) -> Tensor:
     """A normal cut at two sigma, then widened so that its deviation really is `std`."""
     values = torch.empty(shape)
+    if values.is_meta:  # arithmetic there imports all of torch.compile
+        return values
     nn.init.trunc_normal_(values)  # returns nothing while diffusers loads a model
     return values * (std / _DEVIATION_AFTER_CUT)
 

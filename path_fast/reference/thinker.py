@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from operator import call
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +11,10 @@ from .blocks import NORM_EPS, Linear, Network, truncated_normal, truncated_norma
 from .positions import LAYOUTS, ROPE_BASE, Rope, rope_tables
 
 Update = Callable[[Network, Tensor, Tensor, Rope | None], Tensor]  # a way to run network(state, injection, rope)
+
+
+def _call(network: Network, state: Tensor, injection: Tensor, rope: Rope | None) -> Tensor:
+    return network(state, injection, rope)  # torch.compile cannot trace operator.call
 
 
 class State(NamedTuple):
@@ -150,7 +153,7 @@ class Thinker(nn.Module):
                     state = self._recurse(c, state, rounds, l_cycles)
         return state, n_sup
 
-    def _rounds(self, c: Tensor, state: State, rounds: int, l_cycles: int, update: Update = call) -> State:
+    def _rounds(self, c: Tensor, state: State, rounds: int, l_cycles: int, update: Update = _call) -> State:
         (y, z), rope = state, self.rope_tables(c)
         for _ in range(rounds):
             drive = y + c

@@ -28,7 +28,7 @@ _CLASSES = {
     "painter": ("UNet2DModel", "UNet2DConditionModel", "PixArtTransformer2DModel"),
     "scheduler": ("DDIMScheduler", "DDPMScheduler"),
 }
-_SETTINGS = ("guidance_scale",)  # the index holds these itself
+_SETTINGS = ("guidance_scale", "schedule", "cpu_schedule")  # the index holds these itself
 # A save is written here whole, its index last, and then moves into place part by part. Until the index has left,
 # the parts that are still here are the ones to read, so a kill at any moment leaves the old model or the new.
 _PENDING = ".new-save"

@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -27,18 +27,20 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ..engine import Thinker
-from ..engine.backend import Backend, SlowPathWarning, check_settings, choose, default_device, default_dtype
+from ..engine.backends import BACKENDS, Choice, Options, Request, choose, fastest_on
 from ..engine.breadth import Starts, Unrest, widened
-from ..engine.canvas import Canvas
-from ..engine.graphs import GraphCache
-from ..engine.painter_limits import obstacles, unsupported
+from ..engine.canvas import PARTS, Canvas
+from ..engine.devices import default_device, default_dtype
+from ..engine.errors import SlowPathWarning
+from ..reference import State, ThinkerOutput
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
 from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
 from .flops import Flops, count_parts, count_solve
 from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
-from .schedule import Adaptive, Schedule, joining_late, named
+from .null_cache import think_once
+from .schedule import Adaptive, Schedule, from_stored, joining_late, named, to_stored
 from .steering import Steering, check_fit
 from .thinking import Job, Think, adaptively, on_schedule, widely
 
@@ -54,7 +56,8 @@ class PaThPipeline(DiffusionPipeline):
     """Paints the solutions of puzzles that are given as pictures.
 
     `scheduler` is a `DDIMScheduler` or a `DDPMScheduler`. `guidance_scale` is the default of every call, and is saved
-    with the model: one whose null branch was never trained needs 1.
+    with the model: one whose null branch was never trained needs 1. So is `schedule`, which is a name, a `Schedule` or
+    an `Adaptive`; on a CPU, `cpu_schedule` comes before it.
 
     `last_backend` tells what the latest call's encoder, adapter and Painter ran on, and `thinker.last_backend` the same
     for the Thinker. `painter_conditions` holds further keywords of the UNet's forward, such as `class_labels`, with
@@ -69,42 +72,52 @@ class PaThPipeline(DiffusionPipeline):
         painter: UNet2DModel | UNet2DConditionModel | PixArtTransformer2DModel | None,
         scheduler: DDIMScheduler | DDPMScheduler,
         guidance_scale: float = 2.0,
+        schedule: Any = None,
+        cpu_schedule: Any = None,
     ) -> None:
         super().__init__()
         check_fit(steering, painter)
         painter = None if painter is None else painter.eval()
         self.register_modules(steering=steering.eval(), painter=painter, scheduler=scheduler)
         self.register_to_config(guidance_scale=self._guidance(guidance_scale))
-        self.last_backend: Backend | None = None
+        self.register_to_config(schedule=to_stored(schedule), cpu_schedule=to_stored(cpu_schedule))
+        self.last_backend: Choice | None = None
         self.painter_conditions: dict[str, Any] = {}
-        self._cache: GraphCache[Any] = GraphCache(capacity=2)
 
     @property
     def thinker(self) -> Thinker:
         return self.steering.thinker
 
     @property
-    def _precision(self) -> torch.dtype:
+    def _dtype(self) -> torch.dtype:
         return (self.steering if self.painter is None else self.painter).dtype
 
     def run_on(
-        self, backend: str = "auto", graphs: bool = True, attention: str | None = None, fp8: str | None = None
+        self,
+        backend: str = "auto",
+        graphs: bool = True,
+        attention: str | None = None,
+        fp8: str | None = None,
+        precision: str | None = None,
     ) -> Self:
         """Choose how the whole pipeline runs. The arguments are those of `path_fast.Thinker`."""
-        check_settings(backend, attention, fp8)
+        Options(backend, graphs, attention, fp8, precision).check()
         thinker = self.thinker
         thinker.backend, thinker.graphs, thinker.attention, thinker.fp8 = backend, graphs, attention, fp8
+        thinker.precision = precision
         return self
 
     def report(self) -> str:
         """A line for each part around the Thinker: whether it has fused kernels, or else why it runs as it is."""
-        parts = obstacles(self._plain_canvas()).items()
+        backend = BACKENDS.get(self.thinker.backend) or fastest_on(self.device)
+        parts = backend.canvas_obstacles(self._plain_canvas()).items()
         return "\n".join(f"{part}: {f'runs as it is: {cause}' if cause else 'fused'}" for part, cause in parts)
 
     def release_graphs(self) -> None:
         """Give back the GPU memory that cached graphs hold. Later calls capture them again."""
         self.thinker.release_graphs()
-        self._cache.shrink(0)
+        for backend in BACKENDS.values():
+            backend.release(self)
 
     def __call__(
         self,
@@ -119,8 +132,8 @@ class PaThPipeline(DiffusionPipeline):
     ) -> Any:
         """Solve `puzzles`, which are (batch, channels, size, size) in [0, 1], or PIL pictures, and give a `PaThOutput`.
 
-        - `schedule`: "standard" (the default on a GPU), "efficient", "quick" (the default elsewhere), "adaptive", or
-          a `Schedule` or `Adaptive` of your own.
+        - `schedule`: "standard", "efficient", "quick", "adaptive", or a `Schedule` or `Adaptive` of your own. The
+          default is the model's, and if it has none "standard" on a GPU and "quick" elsewhere.
         - `num_inference_steps`, `n_sup`: the denoising steps and supervision steps of a named schedule.
         - `guidance_scale`: 1 turns guidance off, and None takes the model's own.
         - `generator`: the source of the pictures' noise, or a list with one for each puzzle. Any noise inside the
@@ -159,7 +172,7 @@ class PaThPipeline(DiffusionPipeline):
 
         The Thinker's starting states follow `torch.manual_seed`, and not `generator`.
         """
-        if isinstance(schedule := self.make_schedule(schedule), Adaptive):
+        if isinstance(schedule := self.make_schedule(schedule, fixed=True), Adaptive):
             raise ValueError("starts are compared after equally many steps, so breadth takes no adaptive schedule")
         puzzles = puzzles_for(self.steering, puzzles)
         check_generators(generator, len(puzzles))
@@ -186,14 +199,14 @@ class PaThPipeline(DiffusionPipeline):
         - `draft`: pictures and a number of steps. Those steps are skipped, and the next starts from these, noised.
         - `think`: is called in place of the Thinker for the puzzles, though not for the null branch.
         """
-        if isinstance(schedule := self.make_schedule(schedule), Adaptive):
+        if isinstance(schedule := self.make_schedule(schedule, fixed=True), Adaptive):
             raise ValueError("an adaptive schedule thinks ahead of its painting, so it cannot be followed step by step")
         guidance_scale = self._guidance(guidance_scale)
         scheduler, job = self._begin(schedule.steps), self._job(puzzles, generator)
         x_t = job.noise
         if draft is not None:
             schedule, x_t = joining_late(schedule, draft[1]), join_late(scheduler, *draft, job.noise)
-        ((_, steer, _),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self.thinker)
+        ((_, steer, _),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self._think_null)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
             with self._canvas(len(x_t), graphs=False) as canvas:
@@ -214,7 +227,7 @@ class PaThPipeline(DiffusionPipeline):
                 self.thinker, self._canvas, jobs, schedule, scheduler.timesteps[:1], guidance_scale != 1
             )
         else:
-            steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self.thinker)
+            steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self._think_null)
         for (_, x_t, generator), steer, steps in steered:
             if len(x_t) > 0:
                 with self._canvas(len(x_t)) as canvas, self.progress_bar(total=schedule.steps) as bar:
@@ -222,9 +235,12 @@ class PaThPipeline(DiffusionPipeline):
                         x_t = picture
                         bar.update()
             if broken := len(x_t) - int(x_t.isfinite().flatten(1).all(1).sum()):
-                causes = f"the weights, the range of {self._precision}, or the scheduler's settings"
+                causes = f"the weights, the range of {self._dtype}, or the scheduler's settings"
                 warnings.warn(f"{broken} of {len(x_t)} pictures are not finite: check {causes}", RuntimeWarning, 2)
             yield PaThOutput(images=self.finished(x_t), steps=steps)
+
+    def _think_null(self, c: Tensor, state: State | None, n_sup: int) -> ThinkerOutput:
+        return think_once(self.thinker, c, state, n_sup)
 
     def _guidance(self, given: float | None) -> float:
         scale = self.config.guidance_scale if given is None else given
@@ -238,9 +254,9 @@ class PaThPipeline(DiffusionPipeline):
             raise TypeError("the pipeline calls the layers of its parts itself, so it takes no torch.compile wrapper")
         check_fit(self.steering, self.painter)
         weight = next(self.steering.encoder.parameters())
-        if self.painter is not None and (weight.device, weight.dtype) != (self.painter.device, self._precision):
+        if self.painter is not None and (weight.device, weight.dtype) != (self.painter.device, self._dtype):
             raise ValueError(
-                f"the steering is {weight.dtype} on {weight.device}, and the Painter {self._precision} on "
+                f"the steering is {weight.dtype} on {weight.device}, and the Painter {self._dtype} on "
                 f"{self.painter.device}: call pipe.to(device, dtype)"
             )
         with_variance = self.painter is not None and self.painter.config.out_channels != self.steering.picture_shape[0]
@@ -255,8 +271,18 @@ class PaThPipeline(DiffusionPipeline):
         schedule: str | Schedule | Adaptive | None = None,
         num_inference_steps: int | None = None,
         n_sup: int | None = None,
+        fixed: bool = False,
     ) -> Schedule | Adaptive:
-        """The schedule that a call with these arguments follows."""
+        """The schedule that a call with these arguments follows.
+
+        The model's own default gives way to the device's where it cannot serve: if it has no name and is to be scaled,
+        or if it is adaptive and a `fixed` one is wanted.
+        """
+        own = (self.device.type == "cpu" and self.config.cpu_schedule) or self.config.schedule
+        if schedule is None and own is not None:
+            own, is_scaled = from_stored(own), num_inference_steps is not None or n_sup is not None
+            is_adaptive = own == "adaptive" or isinstance(own, Adaptive)
+            schedule = None if (fixed and is_adaptive) or (is_scaled and not isinstance(own, str)) else own
         steps = schedule.steps if isinstance(schedule, Schedule | Adaptive) else num_inference_steps
         limit = self.scheduler.config.num_train_timesteps
         if isinstance(steps, int) and steps > limit:
@@ -273,7 +299,7 @@ class PaThPipeline(DiffusionPipeline):
     ) -> Flops:
         """The cost of one puzzle, by the authors' count and as executed. A `batch` shares one null branch."""
         require_positive(batch=batch)
-        fixed = self.make_schedule(schedule)
+        fixed = self.make_schedule(schedule, fixed=True)
         if isinstance(fixed, Adaptive):
             raise ValueError("an adaptive solve's cost depends on the puzzle: count Schedule.quick(n) for its `.steps`")
         parts = count_parts(self.steering, self.painter, self._plain_canvas().conditions)
@@ -282,27 +308,23 @@ class PaThPipeline(DiffusionPipeline):
 
     def _plain_canvas(self) -> Canvas:
         def placed(tensor: Tensor) -> Tensor:
-            return tensor.to(self.device, self._precision if tensor.is_floating_point() else None)
+            return tensor.to(self.device, self._dtype if tensor.is_floating_point() else None)
 
         conditions = pytree.tree_map_only(Tensor, placed, self.painter_conditions)
         hint = self.steering.make_hint(self.painter, self.scheduler)
         return Canvas(self.steering.encoder, self.steering.adapter, self.painter, conditions, hint)
 
     def _canvas(self, batch: int, graphs: bool = True) -> AbstractContextManager[Canvas]:
-        plain = self._plain_canvas()
-        self.last_backend = backend = choose(self.thinker.backend, self.device, self._precision, fp8=self.thinker.fp8)
-        if backend.name == "reference":
-            return nullcontext(plain)
-        if slow := [part for part, cause in obstacles(plain).items() if cause]:
+        plain, options = self._plain_canvas(), self.thinker._options()
+        self.last_backend = choice = choose(Request("paint", options, self.device, self._dtype))
+        backend = BACKENDS[choice.name]
+        obstacles = backend.canvas_obstacles(plain)
+        if choice.name != "reference" and (slow := [part for part, cause in obstacles.items() if cause]):
             message = f"path_fast is running plain PyTorch for {', '.join(slow)}; the pipeline's report() says why"
             warnings.warn(message, SlowPathWarning, stacklevel=2)
-        if cause := unsupported(plain):
-            self.last_backend = Backend("reference", cause)
-            return nullcontext(plain)
-        from ..engine.fused_canvas import fused_canvas
-
-        graphed = graphs and self.thinker.graphs and self.device.type == "cuda"
-        return fused_canvas(plain, backend.name, batch, self._cache if graphed else None)
+            if tuple(slow) == PARTS:
+                self.last_backend, backend = Choice("reference", str(obstacles["painter"])), BACKENDS["reference"]
+        return backend.canvas(plain, batch, options._replace(graphs=graphs and options.graphs), owner=self)
 
     def _job(self, given: Pictures, generator: Generators) -> Job:
         puzzles = puzzles_for(self.steering, given)
@@ -310,7 +332,7 @@ class PaThPipeline(DiffusionPipeline):
         noise = randn_tensor(
             (len(puzzles), *self.steering.picture_shape), generator or None, self.device, torch.float32
         )
-        return Job(puzzles.to(self.device, self._precision), noise, generator)
+        return Job(puzzles.to(self.device, self._dtype), noise, generator)
 
     @classmethod
     def from_pretrained(
@@ -342,7 +364,7 @@ class PaThPipeline(DiffusionPipeline):
         """As in diffusers. However it ends, the folder then loads as the old model or as the new."""
         if not safe_serialization:
             raise ValueError("a PaThPipeline is stored as safetensors only")
-        self.steering.register_to_config(**depth_of(self.thinker))
+        self.steering.register_to_config(**depth_of(self.thinker), cpu_precision=self.thinker.cpu_precision)
         write = functools.partial(super().save_pretrained, variant=variant, max_shard_size=max_shard_size)
         save_whole(Path(save_directory), write, variant)
 

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 _NAMES = ("standard", "efficient", "quick", "adaptive")
 
@@ -89,6 +90,22 @@ def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n
         n_sup = 2 * usual_n_sup if name == "adaptive" else usual_n_sup
     make = Adaptive if name == "adaptive" else getattr(Schedule, name)
     return make(n_sup) if steps is None else make(n_sup, steps)
+
+
+def to_stored(schedule: Any) -> Any:
+    """As `model_index.json` holds a default schedule: a name, or the fields of a `Schedule` or an `Adaptive`."""
+    if schedule is not None and not isinstance(checked := from_stored(schedule), str):
+        return asdict(checked)
+    return schedule
+
+
+def from_stored(stored: Any) -> str | Schedule | Adaptive:
+    if isinstance(stored, Schedule | Adaptive) or stored in _NAMES:
+        return stored
+    try:
+        return (Schedule if "thinks" in stored else Adaptive)(**stored)
+    except TypeError as error:
+        raise ValueError(f"{stored!r} is neither the name of a schedule nor the fields of one") from error
 
 
 def joining_late(schedule: Schedule, skipped: int) -> Schedule:

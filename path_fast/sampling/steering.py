@@ -8,6 +8,7 @@ from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 
 from ..engine import Thinker
+from ..engine.backends import Options
 from ..reference import Adapter, Encoder
 from ..reference.couplings import ChannelAdapter, PatchHead, TokenAdapter
 from ..reference.hint import Hint
@@ -23,6 +24,7 @@ class Steering(ModelMixin, ConfigMixin):
       patch a token; "concat"; or "none", for a Thinker that paints by itself.
     - `objects`: the slots and features of a scene. Puzzles are then scenes, and pictures are a VAE's latents.
     - `hint`: the threshold of the x0 hint, which the encoder then sees in place of x_t.
+    - `cpu_precision`: "int8" makes that the Thinker's default on a CPU, for a model that loses nothing by it.
     """
 
     @register_to_config
@@ -55,6 +57,7 @@ class Steering(ModelMixin, ConfigMixin):
         encoder_sees_x_t: bool = True,
         objects: Sequence[int] | None = None,
         hint: int | None = None,
+        cpu_precision: str | None = None,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -73,6 +76,7 @@ class Steering(ModelMixin, ConfigMixin):
         dynamics: dict[str, Any] = {"step_size": step_size, "noise_scale": noise_scale, "random_start": random_start}
         mixed = self.encoder.length if mlp_t else None
         self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **dynamics)
+        self.thinker.cpu_precision = Options(cpu_precision=cpu_precision).check().cpu_precision
         self.adapter = self._make_adapter(slots)
 
     def _make_adapter(self, skipped: int) -> Any:

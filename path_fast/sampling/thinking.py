@@ -9,11 +9,13 @@ import torch
 from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
+from ..engine import Thinker
 from ..engine.breadth import Unrest, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
-from ..reference import State, Thinker, ThinkerOutput
+from ..reference import State, ThinkerOutput
 from .denoise import Generators, Steer
+from .null_cache import think_once
 from .schedule import Adaptive, Schedule, null_thinks
 from .settle import settle
 
@@ -96,7 +98,7 @@ def adaptively(
         if step > 0:
             return
         if guided and (not null_logits or _hint_is_noisy(canvas, t)):
-            null_logits[:] = [thinker(_encode(canvas, NULL, job, x_t, t)).logits]
+            null_logits[:] = [think_once(thinker, _encode(canvas, NULL, job, x_t, t)).logits]
         with span("adapter"):
             for branch, code in zip((GUIDED, NULL), (logits, *null_logits), strict=False):
                 canvas.steer(branch, code)

@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from .._files import writing
+from .._files import cache_folder, writing
 from .data import DataError
 from .pairs import Pair
 from .protocol import Split
@@ -39,7 +39,7 @@ def filled(name: str, split: Split, blocks: list[range], generate: Generate) -> 
 @contextmanager
 def held(name: str) -> Iterator[Path]:
     """A folder of the user's cache. Of several training processes one fills it, while the others wait."""
-    folder = Path(os.environ.get("PATH_FAST_CACHE") or "~/.cache/path_fast", name).expanduser()
+    folder = cache_folder(name)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / "lock"):

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..engine import Thinker
-from ..engine.backend import default_dtype
+from ..engine.devices import default_dtype
 from ..tasks import Data, Dice
 from .checkpoint import Checkpoint
 from .clock import Clock, Stretch

@@ -12,7 +12,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from ..engine.backend import default_dtype
+from ..engine.devices import default_dtype
 from ..settings import Settings, Share
 
 Decay = Annotated[float, Field(ge=0, lt=1)]

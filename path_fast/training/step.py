@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..engine.graphs import capture, capture_stream
+from ..engine.backends.gpu.graphs import capture, capture_stream
 from ..engine.ranges import span
 from .episodes import Episodes
 from .objectives import Setup

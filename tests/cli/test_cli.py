@@ -4,10 +4,12 @@ import sys
 
 import pytest
 import torch
+from commands import app
 from miniature import miniature
 from typer.testing import CliRunner
 
-from path_fast.cli import app, loading, options
+from path_fast.cli import loading, options
+from path_fast.kernels.cpu import library
 from path_fast.tasks import sudoku
 
 PUZZLES, SOLUTIONS = sudoku.generate(2, seed=0)
@@ -130,5 +132,14 @@ def test_a_cpu_defaults_to_fp32_and_one_think():
 
 def test_info_names_the_backend_and_the_reason():
     lines = dict(line.split(maxsplit=1) for line in run("info", "--device", "cpu").stdout.splitlines())
-    assert (lines["backend"], lines["dtype"]) == ("reference", "float32")
+    assert (lines["backend"], lines["dtype"]) == ("cpu", "float32")
+    assert lines["isa"].split()[0] == lines["why"].split()[0] == library.current().name
     assert "need a CUDA GPU" in lines["why"]
+
+
+@pytest.mark.parametrize(("flag", "shown"), [("--help", "95% intervals"), ("--version", "path-fast 0.")])
+def test_help_and_version_import_no_torch(flag, shown):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "path_fast", flag], capture_output=True, text=True
+    )
+    assert (result.returncode, shown in result.stdout, "torch" in result.stderr) == (0, True, False)

@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import app
 from PIL import Image
 from typer.testing import CliRunner
 
 import path_fast
-from path_fast.cli import app
 from path_fast.tasks import Data
 from path_fast.tasks._images import to_picture
 from path_fast.training.trained import Trained

@@ -2,11 +2,11 @@ import json
 import re
 
 import pytest
+from commands import app
 from miniature import miniature
 from typer.testing import CliRunner
 
 from path_fast import TRM
-from path_fast.cli import app
 from path_fast.diagnostics.kernel_table import Launch, Row, kernel_rows
 from path_fast.kernels.ledger import Entry
 
@@ -19,18 +19,30 @@ def test_profile_prints_a_table_a_trace_and_the_nsight_commands(tmp_path, monkey
     result = CliRunner().invoke(app, ["profile", "--work", work, "--batch", "1", "--n-sup", "1", "--model", "small"])
     assert result.exit_code == 0, result.output
     assert result.stdout.startswith(f"{work} at batch 1")
-    assert "TFLOP/s" in result.stdout
-    assert result.stdout.count(f"path-fast profile --work={work} --batch=1 --n-sup=1 --model=small") == 2
+    assert "GFLOP/s" in result.stdout
+    assert result.stdout.count(f"path-fast profile --work={work} --batch=1 --n-sup=1 --model=small") == 3
+    assert "perf record" in result.stdout
+    assert ("gate and up" in result.stdout, "conv 3×3" in result.stdout) == (work != "painter", work != "think")
     assert json.loads((tmp_path / "trace-2.json").read_text())["traceEvents"]
     assert (tmp_path / "trace-1.json").read_text() == "an earlier trace"
 
 
 def test_profile_takes_a_symbolic_model_in_a_runs_folder(tmp_path):
     TRM(hidden_size=32, num_heads=2, l_cycles=1).save(tmp_path / "model" / "model.safetensors")
-    arguments = ["profile", "--model", str(tmp_path), "--device", "cpu", "--trace", str(tmp_path / "new/trace.json")]
+    arguments = [
+        "profile",
+        "--model",
+        str(tmp_path),
+        "--device",
+        "cpu",
+        "--backend",
+        "reference",
+        "--trace",
+        str(tmp_path / "new/trace.json"),
+    ]
     printed = CliRunner().invoke(app, arguments).stdout
     assert re.search(r"aten::mm \d+×32, 32×96", printed)
-    assert printed.endswith(f"--work=think --model={tmp_path} --no-graphs --bare\n")
+    assert printed.endswith(f"--work=think --model={tmp_path} --backend=reference --no-graphs --bare\n")
     assert json.loads((tmp_path / "new" / "trace.json").read_text())["traceEvents"]
     assert "this one is symbolic" in CliRunner().invoke(app, [*arguments, "--work", "painter"]).stderr
 

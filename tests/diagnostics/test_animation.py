@@ -1,12 +1,12 @@
 import pytest
 import torch
+from commands import app
 from diffusers import DDPMScheduler
 from miniature import miniature, pictures
 from PIL import Image
 from typer.testing import CliRunner
 
 from path_fast import Schedule
-from path_fast.cli import app
 from path_fast.diagnostics.animation import Frame, film, write_gif
 from path_fast.tasks import sudoku
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 import torch
+from commands import app
 from PIL import Image
 from typer.testing import CliRunner
 
-from path_fast.cli import app
 from path_fast.cli.diagnose import Diagnostic
 from path_fast.diagnostics import ablations, probe, recovery
 from path_fast.diagnostics.diagnosis import DIAGNOSTICS

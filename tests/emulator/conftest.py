@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytest.importorskip("triton")
+
 from path_fast.kernels import hopper
 
 HERE = Path(__file__).parent
@@ -16,7 +18,7 @@ def _library(tmp_path_factory):
     if shutil.which("g++") is None:
         pytest.skip("needs g++")
     folder = tmp_path_factory.mktemp("emulator")
-    for source in (HERE.parents[1] / "csrc", HERE):
+    for source in (HERE.parents[1] / "csrc" / "cuda", HERE):
         shutil.copytree(source, folder, dirs_exist_ok=True)
     flags = ["-std=c++20", "-O1", "-fno-strict-aliasing", "-w", "-shared", "-fPIC", "-x", "c++"]
     flags += ["-U_FORTIFY_SOURCE"]  # its longjmp refuses to change stacks

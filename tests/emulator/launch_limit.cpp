@@ -1,4 +1,4 @@
-// Runs the real csrc/launch.cuh against a runtime that only keeps the limit on shared memory, as the driver does.
+// Runs the real csrc/cuda/launch.cuh against a runtime that only keeps the limit on shared memory, as the driver does.
 #include <cuda_runtime.h>
 
 #include <initializer_list>
@@ -8,7 +8,7 @@ static int limit = 48 * 1024;
 #define cudaSetDevice(device) cudaSuccess
 #define cudaFuncSetAttribute(kernel, attribute, bytes) (limit = bytes, cudaSuccess)
 #define cudaLaunchKernelEx(config, ...) ((config)->dynamicSmemBytes <= limit ? cudaSuccess : cudaErrorInvalidValue)
-#include "../../csrc/launch.cuh"
+#include "../../csrc/cuda/launch.cuh"
 
 void kernel() {}
 

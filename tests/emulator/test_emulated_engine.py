@@ -10,12 +10,14 @@ from triton.runtime.interpreter import GridExecutor
 
 import path_fast
 from path_fast import reference
-from path_fast.engine import backend, plan, self_check
+from path_fast.engine import self_check
+from path_fast.engine.backends import gpu
+from path_fast.engine.backends.gpu import plan
+from path_fast.engine.backends.gpu.canvas import fused_canvas
+from path_fast.engine.backends.gpu.layout import core_of
+from path_fast.engine.backends.gpu.recursion import recurse
+from path_fast.engine.backends.gpu.thinker_check import Architecture, check_backward
 from path_fast.engine.canvas import Canvas
-from path_fast.engine.fused_canvas import fused_canvas
-from path_fast.engine.layout import core_of
-from path_fast.engine.recursion import recurse
-from path_fast.engine.thinker_check import Architecture, check_backward
 from path_fast.kernels import hopper, ledger
 from path_fast.kernels.launch import Card
 from path_fast.kernels.tiles import HOPPER_TILES, HopperTile
@@ -100,7 +102,7 @@ def test_a_table_that_does_not_mention_the_resident_kernel_leaves_it_out():
 @pytest.mark.usefixtures("resident_at_batch_one")
 @pytest.mark.parametrize(("options", "launches"), [({}, 1), ({"h_layers": 1}, 18)], ids=["TRM", "HRM"])
 def test_a_thinker_checks_the_resident_kernel_and_takes_it_unless_y_has_its_own_network(options, launches, monkeypatch):
-    monkeypatch.setattr(backend, "_triton_obstacle", lambda *_: None)
+    monkeypatch.setattr(gpu, "_triton_obstacle", lambda *_: None)
     monkeypatch.setattr(hopper, "obstacle", lambda _: None)
     settings = {"h_cycles": 1, "l_cycles": 1, "n_sup": 1, **options}
     fast, plain = path_fast.Thinker(**settings, backend="cuda").bfloat16(), reference.Thinker(**settings).bfloat16()

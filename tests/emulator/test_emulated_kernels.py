@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from support import assert_matches
 from torch import nn
 
-from path_fast.engine.fp8 import rounded
+from path_fast.engine.backends.gpu.fp8 import rounded
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels import hopper_conv, hopper_products
 from path_fast.kernels.deferred_norm import Stream
-from path_fast.kernels.features import Joined, Shortcut
+from path_fast.kernels.pictures import Joined, Shortcut
 from path_fast.kernels.quantized import Quantized
 from path_fast.kernels.tiles import FP8_TILES, HOPPER_TILES, SWIGLU_BACKWARD_TILE
 from path_fast.reference.blocks import NORM_EPS, rms_norm, rope_tables, rotate

@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DEVICE, DTYPE, randn
+from support import DEVICE, DTYPE, FUSED, randn
 
 import path_fast
 
 SMALL = {"hidden_size": 64, "num_heads": 2, "num_layers": 1, "h_cycles": 1, "l_cycles": 1, "n_sup": 1}
 
 
-@pytest.fixture(params=["reference", "triton"])
+@pytest.fixture(params=["reference", *FUSED])
 def backend(request):
     return request.param
 
@@ -83,23 +83,24 @@ def test_two_threads_share_a_thinker(thinker):
     assert all(torch.equal(out.logits, thinker(c).logits) for out, c in zip(together, inputs, strict=True))
 
 
-def test_a_call_keeps_its_backend_whatever_another_thread_runs_on(monkeypatch):
-    thinker, calls = path_fast.Thinker(**SMALL, backend="triton").to(DEVICE), []
-
+@pytest.mark.parametrize("backend", FUSED)
+def test_a_call_keeps_its_backend_whatever_another_thread_runs_on(monkeypatch, thinker):
     def interrupted(*args, recurse=thinker._recurse):
         state = recurse(*args)
         thinker.last_backend = thinker.last_backend._replace(name="reference")  # as a call in fp64 would
         return state
 
-    monkeypatch.setattr(thinker, "_recurse", interrupted)
-    thinker.L_level.register_forward_hook(lambda *_: calls.append(1))
     thinker(randn(1, 9, 64))
-    assert not calls
+    monkeypatch.setattr(thinker, "_recurse", interrupted)
+    monkeypatch.setattr(type(thinker.L_level), "forward", None)
+    assert thinker(randn(1, 9, 64)).logits.isfinite().all()
 
 
 @pytest.fixture
-def one_interpreted_kernel_at_a_time(monkeypatch):
+def one_interpreted_kernel_at_a_time(monkeypatch, backend):
     """Triton's interpreter keeps a program's number in a global."""
+    if backend != "triton":
+        return
     from triton.runtime.interpreter import GridExecutor
 
     interpret, lock = GridExecutor.__call__, threading.Lock()

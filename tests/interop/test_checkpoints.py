@@ -12,7 +12,7 @@ from diffusers import DDPMScheduler
 from hosts import HOSTS
 from miniature import miniature, pictures
 from safetensors.torch import load_file, save_file
-from support import DEVICE, ON_GPU
+from support import DEVICE, FUSED, ON_GPU
 
 import path_fast
 from path_fast import CheckpointError, export_checkpoint, load_checkpoint
@@ -49,21 +49,22 @@ def exported(folder, family="trm", **options):
 
 
 @pytest.fixture
-def large_tiles(monkeypatch):
+def large_tiles(monkeypatch, backend):
     """The interpreter's time goes by the number of tiles. Other tests cover the ones that a GPU takes."""
-    from path_fast.engine import plan, recursion
+    if backend == "triton" and not ON_GPU:
+        from path_fast.engine.backends.gpu import plan, recursion
 
-    if not ON_GPU:
         tile = ProductTile(256, 256, 128, 4, 1)
         monkeypatch.setattr(plan, "make_plan", lambda *_: plan.Plan(tile, AttentionTile(128, 128, 4), *[tile] * 3))
         monkeypatch.setattr(recursion, "mixer_tile", lambda _: MixerTile(64, 256, 4, 1))
 
 
-@pytest.mark.parametrize("backend", ["reference", "triton"])
+@pytest.mark.parametrize(
+    "backend", ["reference", pytest.param("triton", marks=[pytest.mark.triton, pytest.mark.slow]), *FUSED[1:]]
+)
 @pytest.mark.parametrize("name", ["trm_attention", "trm_mlp_t", "hrm", "eqr_no_noise"])
 @pytest.mark.usefixtures("large_tiles")
 @torch.no_grad()
-@pytest.mark.slow
 def test_golden_checkpoints_give_their_recorded_outputs(shared, name, backend):
     (file,) = (shared / "golden" / name).glob("step_*")
     expected = load_file(file.with_name("expected.safetensors"), str(DEVICE))

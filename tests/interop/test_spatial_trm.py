@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE
+from support import DEVICE, FUSED
 
 import path_fast
 from path_fast.engine.self_check import relative_error
@@ -32,8 +32,9 @@ def test_it_has_their_keys_and_dtypes():
         build(puzzle_emb_ndim=32)
 
 
-def test_a_reasoning_step_is_the_thinkers_on_the_scaled_input():
-    model = build(forward_dtype="float32", backend="triton")
+@pytest.mark.parametrize("backend", FUSED)
+def test_a_reasoning_step_is_the_thinkers_on_the_scaled_input(backend):
+    model = build(forward_dtype="float32", backend=backend)
     plain = path_fast.reference.Thinker(32, 2, 1, h_cycles=2, l_cycles=1, n_sup=2).to(DEVICE)
     assert not plain.load_state_dict(model.inner.state_dict(), strict=False).missing_keys
     model.inner.L_level = torch.compile(model.inner.L_level)  # as their trainer does
@@ -41,7 +42,7 @@ def test_a_reasoning_step_is_the_thinkers_on_the_scaled_input():
     _, z_H, z_L = model.reasoning_step(inputs, *model.get_initial_states(2), None, input_emb_bias=bias, timesteps=None)
     logits, attached, _ = model.reasoning_step(inputs, z_H, z_L, keep_carry_grad=True, input_emb_bias=bias)
     expected = plain(32**0.5 * inputs + bias).logits
-    assert (z_H.requires_grad, attached.requires_grad, model.inner.last_backend.name) == (False, True, "triton")
+    assert (z_H.requires_grad, attached.requires_grad, model.inner.last_backend.name) == (False, True, backend)
     assert relative_error(logits, expected) < 1e-5
     assert relative_error(*(torch.autograd.grad(each.square().sum(), inputs)[0] for each in (logits, expected))) < 1e-4
     model.inner.config.H_cycles = 1

@@ -18,12 +18,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from path_fast import PaThPipeline, reference
-from path_fast.engine import gradients, plan
+from path_fast.engine.backends.gpu import gradients, plan
+from path_fast.engine.backends.gpu.canvas import Buffers, FusedCanvas
+from path_fast.engine.backends.gpu.layout import core_of
+from path_fast.engine.backends.gpu.recursion import recurse
 from path_fast.engine.canvas import GUIDED, Canvas
-from path_fast.engine.fused_canvas import Buffers, FusedCanvas
-from path_fast.engine.layout import core_of
-from path_fast.engine.ops import draw_seed
-from path_fast.engine.recursion import recurse
+from path_fast.engine.core import draw_seed
 from path_fast.kernels import attention_backward, descriptors, launch
 from path_fast.kernels.attention import attention_to_fp8
 from path_fast.kernels.deferred_norm import Stream
@@ -65,7 +65,7 @@ def setup(batch, tokens, dtype=torch.bfloat16, **options):
 
 def think(batch, tokens, **options):
     core, chosen, c = setup(batch, tokens, **options)
-    recurse(core, chosen, c, c, c, 1, 2, seed=draw_seed(core, c))
+    recurse(core, chosen, c, c, c, 1, 2, seed=draw_seed(c, core))
 
 
 def learn(batch, tokens, **options):

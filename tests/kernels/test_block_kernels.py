@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from support import DEVICE, DTYPE, ON_GPU, assert_matches, randn
 
-from path_fast.engine import recursion
+from path_fast.engine.backends.gpu import recursion
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import inject
 from path_fast.kernels.residual_product import empty_sum

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from support import DEVICE, randn
 
 import path_fast
-from path_fast.engine import recursion
-from path_fast.engine.fp8 import rounded
+from path_fast.engine.backends.gpu import recursion
+from path_fast.engine.backends.gpu.fp8 import rounded
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels.attention import attention, attention_to_fp8
 from path_fast.kernels.deferred_norm import Stream

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from support import DEVICE, DTYPE, ON_GPU, assert_matches, randn, slow
 
-from path_fast.engine.plan import mixer_tile
+from path_fast.engine.backends.gpu.plan import mixer_tile
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import Damping, finish_norm, inject
 from path_fast.kernels.long_attention_backward import long_attention_backward

@@ -4,12 +4,12 @@ import torch.nn.functional as F
 from support import BACKENDS, DEVICE, DTYPE, ON_GPU, assert_matches, randn, slow
 from torch import nn
 
-from path_fast.engine.fused_unet import conv
+from path_fast.engine.backends.gpu.painter import PainterKernels
 from path_fast.kernels.enlarge import enlarge
-from path_fast.kernels.features import Joined, Shortcut
 from path_fast.kernels.group_affine import group_affine
 from path_fast.kernels.moments import measure
 from path_fast.kernels.norm_silu import norm_silu
+from path_fast.kernels.pictures import Joined, Shortcut
 from path_fast.kernels.silu_pool import silu_pool
 from path_fast.kernels.tap import tap
 from path_fast.kernels.thin_conv import thin_conv
@@ -84,7 +84,7 @@ def test_both_convolutions_of_a_steered_resnet(backend, size, x_channels, skip_c
         layer(nn.Conv2d(channels, cols, 3, padding=1)),
         randn(1, cols),
     )
-    h = conv(backend, conv1, source, affine_of(norm, source), extra_bias=time)
+    h = PainterKernels(backend).conv(conv1, source, affine_of(norm, source), extra_bias=time)
 
     def plain_first(norm, conv1, time, *parts):
         return last(conv1(F.silu(norm(joined(*parts))))) + time
@@ -93,7 +93,9 @@ def test_both_convolutions_of_a_steered_resnet(backend, size, x_channels, skip_c
     assert_moments_describe(h)
 
     conv2, shortcut = layer(nn.Conv2d(cols, cols, 3, padding=1)), layer(nn.Conv2d(channels, cols, 1))
-    out = conv(backend, conv2, Joined(h.values), shortcut=Shortcut(source, shortcut.weight), extra_bias=shortcut.bias)
+    out = PainterKernels(backend).conv(
+        conv2, Joined(h.values), shortcut=Shortcut(source, shortcut.weight), extra_bias=shortcut.bias
+    )
 
     def plain_second(conv2, shortcut, h, *parts):
         return last(conv2(first(h)) + shortcut(joined(*parts)))
@@ -108,7 +110,7 @@ def test_both_convolutions_of_a_steered_resnet(backend, size, x_channels, skip_c
 def test_conv_with_residual(backend, size, channels):
     x, residual = randn(*size, channels), randn(*size, channels)
     module = layer(nn.Conv2d(channels, channels, 3, padding=1))
-    out = conv(backend, module, Joined(x), residual=residual)
+    out = PainterKernels(backend).conv(module, Joined(x), residual=residual)
     assert_matches(out.values, lambda module, x, r: last(module(first(x))) + r, module, x, residual)
     assert_moments_describe(out)
 
@@ -116,7 +118,7 @@ def test_conv_with_residual(backend, size, channels):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_conv_after_upsampling(backend):
     x, module = randn(2, 5, 9, 64), layer(nn.Conv2d(64, 64, 3, padding=1))
-    out = conv(backend, module, Joined(x), upsample=True)
+    out = PainterKernels(backend).conv(module, Joined(x), upsample=True)
     assert_matches(out.values, lambda module, x: last(module(F.interpolate(first(x), scale_factor=2))), module, x)
 
 
@@ -126,7 +128,7 @@ def test_conv_after_upsampling(backend):
 )
 def test_conv_of_other_shapes(backend, channels, cols, stride):
     x, module = randn(2, 20, 36, channels), layer(nn.Conv2d(channels, cols, 3, stride, padding=1))
-    out = conv(backend, module, Joined(F.pad(x, (0, -channels % 32))))
+    out = PainterKernels(backend).conv(module, Joined(F.pad(x, (0, -channels % 32))))
     assert_matches(out.values, lambda module, x: last(module(first(x))), module, x)
 
 

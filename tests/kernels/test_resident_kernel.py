@@ -6,9 +6,9 @@ from resident import assert_thinks_as_the_reference, think
 from support import DEVICE, randn
 
 from path_fast import reference
-from path_fast.engine.graphs import capture, capture_stream
-from path_fast.engine.layout import core_of
-from path_fast.engine.plan import can_reside
+from path_fast.engine.backends.gpu.graphs import capture, capture_stream
+from path_fast.engine.backends.gpu.layout import core_of
+from path_fast.engine.backends.gpu.plan import can_reside
 
 pytestmark = [pytest.mark.hopper, pytest.mark.usefixtures("poisoned")]
 

@@ -1,11 +1,10 @@
 import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, UNet2DConditionModel, UNet2DModel
-from support import DEVICE, DTYPE, assert_matches, randn
+from support import DEVICE, DTYPE, FUSED, assert_matches, randn
 
 import path_fast
 from path_fast.engine.canvas import GUIDED, Canvas
-from path_fast.engine.fused_canvas import fused_canvas
 from path_fast.reference import painter
 from path_fast.sampling import PaThPipeline, Schedule, Steering
 
@@ -86,12 +85,13 @@ def test_flops_are_counted_for_a_painter_built_with_positional_arguments():
     assert pipeline(by_place).flops() == pipeline(by_name).flops()
 
 
-def test_a_conditional_painter_is_saved_counted_and_reported(tmp_path):
+@pytest.mark.parametrize("backend", FUSED)
+def test_a_conditional_painter_is_saved_counted_and_reported(tmp_path, backend):
     pipeline(conditional(layers_per_block=(2, 1))).save_pretrained(tmp_path)
-    pipe = PaThPipeline.from_pretrained(tmp_path).to(DEVICE).run_on("triton")
+    pipe = PaThPipeline.from_pretrained(tmp_path).to(DEVICE).run_on(backend)
     with pytest.warns(path_fast.SlowPathWarning, match="plain PyTorch for encoder, adapter, painter"):
         pipe(torch.rand(1, 3, 8, 8), Schedule((1,)))
-    assert (pipe.last_backend.name, pipe.thinker.last_backend.name) == ("reference", "triton")
+    assert (pipe.last_backend.name, pipe.thinker.last_backend.name) == ("reference", backend)
     assert "painter: runs as it is: a UNet2DConditionModel runs whole" in pipe.report()
     assert pipe.flops(Schedule((1,))).executed > 0
 
@@ -109,21 +109,29 @@ def test_a_conditional_painter_is_saved_counted_and_reported(tmp_path):
     ],
 )
 @torch.no_grad()
-def test_blocks_without_kernels_run_between_fused_ones(down, widths, fused):
-    pipe = pipeline(plain(down, widths))
+@pytest.mark.parametrize("backend", FUSED)
+def test_blocks_without_kernels_run_between_fused_ones(down, widths, fused, backend):
+    if backend == "cpu":  # it has kernels for 96 channels
+        widths = tuple(48 if width == 96 else width for width in widths)
+    pipe, dtype = (
+        pipeline(plain(down, widths, norm_num_groups=16)).run_on(backend),
+        torch.float32 if backend == "cpu" else DTYPE,
+    )
     steer_for_real(pipe)
     lines = pipe.report().splitlines()
     assert [line[:-7].removeprefix("painter.") for line in lines if line.endswith(": fused")] == fused.split()
 
-    pipe.to(DEVICE, DTYPE, silence_dtype_warnings=True)
+    pipe.to(DEVICE, dtype, silence_dtype_warnings=True)
     modules, ran = (pipe.steering.encoder, pipe.steering.adapter, pipe.painter), set()
-    inputs = (randn(2, 4, 11), randn(2, 3, 8, 8), torch.tensor([35], device=DEVICE))
+    inputs = (randn(2, 4, 11, dtype=dtype), randn(2, 3, 8, 8, dtype=dtype), torch.tensor([35], device=DEVICE))
 
     def step(canvas, logits, x_t, t):
         canvas.steer(GUIDED, logits)
         return canvas.paint(x_t, t)[0]
 
-    with fused_canvas(Canvas(*modules), "triton", 2, None) as canvas:
+    with pytest.warns(path_fast.SlowPathWarning):
+        opened = pipe._canvas(2)
+    with opened as canvas:
         for name, module in pipe.painter.named_modules():
             module.register_forward_hook(lambda *_, name=name: ran.add(name))
         picture = step(canvas, *inputs)

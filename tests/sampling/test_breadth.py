@@ -3,11 +3,11 @@ import json
 
 import pytest
 import torch
+from commands import app
 from miniature import miniature, pictures
 from typer.testing import CliRunner
 
 from path_fast import TRM, PaThPipeline, Schedule
-from path_fast.cli import app
 from path_fast.engine.breadth import Starts
 
 SMALL = {"hidden_size": 16, "num_heads": 2, "num_layers": 1, "h_cycles": 1, "l_cycles": 1, "backend": "reference"}

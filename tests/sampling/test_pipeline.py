@@ -44,6 +44,7 @@ def test_the_savings_change_no_result(schedule, ddpm, encoder_timestep, guidance
     assert ((images > 0) & (images < 1)).float().mean() > 0.5
 
 
+@pytest.mark.triton
 def test_the_fused_pipeline_paints_what_the_reference_paints():
     pipe, puzzles, schedule = miniature().to(DEVICE), pictures(1).to(DEVICE), Schedule((1, 1), carry=True)
     images = pipe.run_on("triton")(puzzles, schedule, generator=seeded()).images
@@ -77,6 +78,7 @@ def test_progress_goes_to_standard_error(capsys):
     assert "3/3" in capsys.readouterr().err
 
 
+@pytest.mark.triton
 def test_ranges_nest_from_denoising_step_to_block(monkeypatch):
     stack, paths = [], Counter()
 

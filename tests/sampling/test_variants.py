@@ -91,6 +91,7 @@ def fused_and_compare(pipe, puzzles, schedule, monkeypatch):
     return shapes
 
 
+@pytest.mark.triton
 def test_the_fused_path_at_144_tokens_shares_the_null_branch_but_not_across_timesteps(monkeypatch):
     pipe, puzzles = built(EightPixels(), grid=12, encoder_timestep=True), torch.rand(2, 1, 8, 8)
     assert solve_and_compare(pipe, puzzles, Schedule((1, 1))) == [(2, 144), (1, 144)] * 2
@@ -99,6 +100,7 @@ def test_the_fused_path_at_144_tokens_shares_the_null_branch_but_not_across_time
 
 
 @pytest.mark.slow
+@pytest.mark.triton
 def test_the_fused_path_at_266_tokens_shares_the_null_branch_only_until_the_hint_adds_noise(monkeypatch):
     # With one channel a group, a norm of the null branch's flat picture would magnify nothing but rounding.
     pipe = built(CLEVR, hint=50, encoder_timestep=True, bridge="normalized", painter_widths=[64])

@@ -3,10 +3,10 @@ import json
 
 import pytest
 import torch
+from commands import app
 from PIL import Image
 from typer.testing import CliRunner
 
-from path_fast.cli import app
 from path_fast.tasks import Data, Dice
 from path_fast.tasks.marupeke import Marupeke
 from path_fast.tasks.marupeke._generator import GRADES, generate

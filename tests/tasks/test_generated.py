@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from commands import app
 from typer.testing import CliRunner
 
-from path_fast.cli import app
 from path_fast.tasks import Data, DataError, Exam, _cache, generated, pairs
 from path_fast.tasks.maze import Maze
 from path_fast.training.evaluation import grouped, over_tries, summarise

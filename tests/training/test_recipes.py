@@ -3,12 +3,12 @@ import socket
 
 import pytest
 import torch
+from commands import app
 from runs import tiny
 from support import slow
 from typer.testing import CliRunner
 
 from path_fast import PaThPipeline, load_checkpoint, load_pipeline
-from path_fast.cli import app
 from path_fast.training.evaluation import difference, estimate
 from path_fast.training.recipe import RecipeError, load_recipe, names
 

@@ -145,6 +145,7 @@ def test_an_update_in_bfloat16_has_nearly_the_same_loss(name, stage):
     assert losses[1] == pytest.approx(losses[0], rel=0.03)
 
 
+@pytest.mark.triton
 def test_the_fused_kernels_give_the_references_gradient_for_the_whole_step():
     gradients = []
     for backend in ("reference", "triton"):

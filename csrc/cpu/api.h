@@ -1,0 +1,168 @@
+// The library's C interface. kernels/cpu/api.py mirrors these types. All tensors are contiguous, and in fp32.
+#pragma once
+
+#include <cstdint>
+
+enum Status : int { kDone, kInterrupted, kOutOfMemory };
+enum Format : int { kFp32, kBf16, kInt8 };
+
+// What the time of a call is booked to.
+enum Stage : int {
+  kQkv,
+  kAttention,
+  kOut,
+  kTokenMlp,
+  kGateUp,
+  kDown,
+  kNorm,
+  kEncode,
+  kWeightGradient,
+  kPack,
+  kStages,
+  kNested
+};
+
+// What the library borrows from its process, so that it links neither Python nor OpenMP. Any pointer may be null.
+struct Host {
+  int threads;
+  void (*parallel)(void (*)(void*), void*, unsigned, unsigned);  // GOMP_parallel, for the threads that PyTorch has
+  void* (*save_thread)();                                        // PyEval_SaveThread
+  void (*restore_thread)(void*);                                 // PyEval_RestoreThread
+  int (*check_signals)();                                        // PyErr_CheckSignals
+  int64_t* nanoseconds;                                          // kStages counters, summed over the threads
+};
+
+struct Packed;  // weights in the engine's own layout
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+// Whether the operating system lets this process use the instruction set.
+EXPORT int path_fast_start();
+EXPORT void path_fast_free(Packed*);
+
+// Does nothing but multiply in registers, on every thread, and gives the operations a second. 0 for a matrix unit.
+EXPORT double path_fast_peak(const Host*, Format);
+
+// The Thinker
+
+struct Shape {
+  int layers, width, inner;
+  int heads;                      // 0 for MLP-T
+  int mixer_tokens, mixer_inner;  // 0 for attention
+};
+
+struct PackNetwork {
+  Shape shape;
+  Format format;
+  const float* const* weights;  // four a layer, as PyTorch stores them: into and out of the token mixer, then the MLP
+  Packed* packed;               // the result
+};
+
+struct Batch {
+  int puzzles, tokens;
+  const float *cos, *sin;  // (tokens, head_dim / 2); null for MLP-T
+};
+
+// What an update z ← z + λ(f(z + injection) − z) + βε needs besides weights.
+struct Dynamics {
+  float norm_eps, step_size, noise_scale;
+};
+
+struct Think {
+  const Packed *z_network, *y_network;  // of one shape but for their layers, and of one format
+  Dynamics z_dynamics, y_dynamics;
+  Batch batch;
+  int rounds, l_cycles;
+  const float *c, *y, *z;  // (puzzles, tokens, width)
+  float *y_out, *z_out;
+  float eps, smallest_normal;  // of the caller's dtype. States are rounded to it, so a think can be cut in two anywhere
+  uint64_t seed;
+};
+
+// One call of a network, forward or backward.
+struct Pass {
+  const Packed* network;
+  Batch batch;
+  float norm_eps;
+  const float* in;  // (puzzles, tokens, width): the input, or the gradient of the result
+  float* out;
+  float* tape;                 // (puzzles, path_fast_tape_floats); not for path_fast_apply
+  float* const* weight_grads;  // shaped like the weights
+};
+
+EXPORT Status path_fast_pack_network(const Host*, PackNetwork*);
+EXPORT Status path_fast_think(const Host*, const Think*);
+EXPORT Status path_fast_apply(const Host*, const Pass*);
+
+// Training, in fp32.
+EXPORT Status path_fast_pack_trainable(const Host*, PackNetwork*);
+EXPORT Status path_fast_forward(const Host*, const Pass*);
+EXPORT Status path_fast_backward(const Host*, const Pass*);
+EXPORT int64_t path_fast_tape_floats(const Shape*, int tokens);
+
+// The Painter. Pictures are channels last, with a multiple of 32 channels. Only a 3 × 3 convolution with stride 1 takes
+// any other number: as its outputs, or as inputs that have no skip and no norm.
+
+constexpr int kBlockSide = 24;  // a convolution gives moments for each block of at most this many pixels a side
+
+struct FilterShape {
+  int outputs, inputs, side, stride;  // the side is 1 or 3, and the padding keeps the picture's size at stride 1
+};
+
+struct PackFilter {
+  FilterShape shape;
+  const float* weight;
+  Packed* packed;  // the result
+};
+
+// Stands for silu(concat(x, skip + control) × scale + shift), or without `affine` for the concatenation.
+struct Source {
+  const float *x, *skip, *control;
+  const float* affine;  // (pictures, 2, channels): the scales, then the shifts
+  int height, width, x_channels, skip_channels;
+  int control_step;  // 0 if all pictures share one control, else 1
+  int upsample;      // 1 doubles both sides of a source that is x alone
+};
+
+// out = filter(source) + bias + (shortcut(shortcut_source), or else residual)
+struct Conv {
+  const Packed *filter, *shortcut;
+  Source source, shortcut_source;
+  const float *bias, *residual;
+  int pictures, height, width;  // of the result, before any pooling
+  int pool;                     // 1 ends with SiLU and a 2 × 2 maximum
+  float *out, *moments;         // the latter (pictures, blocks, 2, channels), or null
+};
+
+// out = silu(values × scale + shift) + addend, or without `affine` values + addend. `out` and `addend` may be null.
+struct Combine {
+  const float *values, *affine, *addend;
+  int pictures, pixels, channels, addend_step;
+  float *out, *moments;  // the latter has a part for each kBlockSide² pixels
+};
+
+struct Moments {
+  const float* sums;  // (pictures, parts, 2, channels): of the values, and of their squares
+  int parts, channels;
+};
+
+// The scales and shifts of a GroupNorm of concat(x, skip).
+struct GroupAffine {
+  Moments x, skip;
+  const float *weight, *bias;
+  int pictures, pixels, groups;
+  float eps;
+  float* affine;
+};
+
+struct SelfAttention {
+  const float* qkv;  // (pictures, tokens, 3, width)
+  int pictures, tokens, width, heads;
+  float* out;  // (pictures, tokens, width)
+};
+
+EXPORT Status path_fast_pack_filter(const Host*, PackFilter*);
+EXPORT Status path_fast_conv(const Host*, const Conv*);
+EXPORT Status path_fast_combine(const Host*, const Combine*);
+EXPORT Status path_fast_group_affine(const Host*, const GroupAffine*);
+EXPORT Status path_fast_self_attention(const Host*, const SelfAttention*);

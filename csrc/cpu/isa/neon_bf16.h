@@ -1,0 +1,11 @@
+// NEON with int8 and bf16 dot products: Apple's M2 and Graviton 3 onwards.
+#pragma once
+
+#include "neon.h"
+
+#define HAS_BF16
+
+inline Floats dot_bf16(Ints activations, Ints weights, Floats sum) {
+  const auto halves = [](Ints words) { return vreinterpretq_bf16_s32(int32x4_t(words)); };
+  return Floats(vbfdotq_f32(float32x4_t(sum), halves(weights), halves(activations)));
+}

@@ -1,0 +1,26 @@
+#include "../entry.h"
+
+#include "conv.h"
+#include "norm.h"
+#include "self_attention.h"
+
+Status path_fast_pack_filter(const Host* host, PackFilter* in) {
+  return pack<Filter>(*host, in->weight, in->packed, in->shape);
+}
+
+Status path_fast_conv(const Host* host, const Conv* conv) {
+  return within_memory([&] { return Convolution(*host, *conv).run(); });
+}
+
+Status path_fast_combine(const Host* host, const Combine* in) {
+  return within_memory([&] { return combine(*host, *in); });
+}
+
+Status path_fast_group_affine(const Host*, const GroupAffine* in) {
+  group_affine(*in);
+  return kDone;
+}
+
+Status path_fast_self_attention(const Host* host, const SelfAttention* in) {
+  return within_memory([&] { return self_attention(*host, *in); });
+}

@@ -1,0 +1,57 @@
+// A convolution's weight, packed: at Winograd's points for 3 × 3 with stride 1, and tap by tap for any other.
+#pragma once
+
+#include "../team.h"
+#include "../weights.h"
+#include "winograd.h"
+
+class Filter : public Packed {
+ public:
+  const FilterShape shape;
+  const bool is_winograd;
+  const int strips;     // of output channels
+  Weight<Fp32> weight;  // for Winograd, kPoints strips for each of those
+
+  explicit Filter(const FilterShape& given)
+      : shape(given), is_winograd(given.side == 3 && given.stride == 1), strips(ceil_div(given.outputs, kStrip)) {
+    const int depth = is_winograd ? shape.inputs : taps() * shape.inputs;
+    arena_.allocate([&] { weight.allocate(arena_, depth, strips * (is_winograd ? winograd::kPoints : 1)); });
+  }
+
+  int taps() const { return shape.side * shape.side; }
+
+  // `source` is (outputs, inputs, side, side).
+  Status pack(const Host& host, const float* source) {
+    return run_together(host, [&](Team& team) {
+      team.for_each(kPack, strips, [&](int strip) {
+        for (int input = 0; input < shape.inputs; ++input) {
+          for (int i = 0; i < kStrip; i += kLanes) pack_vector(source, strip, i, input);
+        }
+      });
+    });
+  }
+
+ private:
+  void pack_vector(const float* source, int strip, int first, int input) const {
+    Floats g[9] = {};
+    for (int lane = 0, output = strip * kStrip + first; lane < kLanes && output < shape.outputs; ++lane, ++output) {
+      for (int tap = 0; tap < taps(); ++tap)
+        g[tap][lane] = source[(size_t(output) * shape.inputs + input) * taps() + tap];
+    }
+    if (!is_winograd) {
+      for (int tap = 0; tap < taps(); ++tap)
+        store(weight.strip(strip) + (tap * shape.inputs + input) * kStrip + first, g[tap]);
+      return;
+    }
+    using namespace winograd;
+    const std::array<Floats, kInputs> rows[] = {transform_weight(g[0], g[1], g[2]), transform_weight(g[3], g[4], g[5]),
+                                                transform_weight(g[6], g[7], g[8])};
+    for (int x = 0; x < kInputs; ++x) {
+      const auto column = transform_weight(rows[0][x], rows[1][x], rows[2][x]);
+      for (int y = 0; y < kInputs; ++y)
+        store(weight.strip(strip * kPoints + y * kInputs + x) + input * kStrip + first, column[y]);
+    }
+  }
+
+  Arena arena_{Arena::kLasting};
+};

@@ -1,0 +1,172 @@
+"""Mirrors csrc/cpu/api.h, which says what each field means."""
+
+import ctypes
+from ctypes import c_float, c_int, c_uint64, c_void_p
+from typing import Any
+
+import torch
+from torch import Tensor
+
+DONE, INTERRUPTED, OUT_OF_MEMORY = range(3)
+FORMATS = ("fp32", "bf16", "int8")
+STAGES = ("QKV", "attention", "out", "token MLP", "gate and up", "down", "norm", "quantise", "weight gradients", "pack")
+BLOCK_SIDE = 24
+
+
+def _fields(**kinds: Any) -> list[tuple[str, Any]]:
+    return list(kinds.items())
+
+
+def address(tensor: Tensor) -> int:
+    if not (tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()):
+        raise TypeError(f"the CPU kernels take contiguous float32 tensors, not {tensor.dtype} on {tensor.device}")
+    return tensor.data_ptr()
+
+
+class Struct(ctypes.Structure):
+    """A field takes a tensor or a list of them in place of a pointer. They live for as long as the struct does."""
+
+    def __init__(self, *args: Any, **named: Any) -> None:
+        self._given = (args, named)
+        super().__init__(*map(self._raw, args), **{name: self._raw(value) for name, value in named.items()})
+
+    @staticmethod
+    def _raw(value: Any) -> Any:
+        if isinstance(value, list):
+            return ctypes.cast((c_void_p * len(value))(*map(address, value)), c_void_p)
+        return address(value) if isinstance(value, Tensor) else value
+
+
+class Host(Struct):
+    _fields_ = _fields(
+        threads=c_int,
+        parallel=c_void_p,
+        save_thread=c_void_p,
+        restore_thread=c_void_p,
+        check_signals=c_void_p,
+        nanoseconds=c_void_p,
+    )
+
+
+class Shape(Struct):
+    _fields_ = _fields(layers=c_int, width=c_int, inner=c_int, heads=c_int, mixer_tokens=c_int, mixer_inner=c_int)
+
+
+class PackNetwork(Struct):
+    _fields_ = _fields(shape=Shape, format=c_int, weights=c_void_p, packed=c_void_p)
+
+
+class Batch(Struct):
+    _fields_ = _fields(puzzles=c_int, tokens=c_int, cos=c_void_p, sin=c_void_p)
+
+
+class Dynamics(Struct):
+    _fields_ = _fields(norm_eps=c_float, step_size=c_float, noise_scale=c_float)
+
+
+class Think(Struct):
+    _fields_ = _fields(
+        z_network=c_void_p,
+        y_network=c_void_p,
+        z_dynamics=Dynamics,
+        y_dynamics=Dynamics,
+        batch=Batch,
+        rounds=c_int,
+        l_cycles=c_int,
+        c=c_void_p,
+        y=c_void_p,
+        z=c_void_p,
+        y_out=c_void_p,
+        z_out=c_void_p,
+        eps=c_float,
+        smallest_normal=c_float,
+        seed=c_uint64,
+    )
+
+
+class Pass(Struct):
+    _fields_ = _fields(
+        network=c_void_p,
+        batch=Batch,
+        norm_eps=c_float,
+        given=c_void_p,
+        out=c_void_p,
+        tape=c_void_p,
+        weight_grads=c_void_p,
+    )
+
+
+class FilterShape(Struct):
+    _fields_ = _fields(outputs=c_int, inputs=c_int, side=c_int, stride=c_int)
+
+
+class PackFilter(Struct):
+    _fields_ = _fields(shape=FilterShape, weight=c_void_p, packed=c_void_p)
+
+
+class Source(Struct):
+    _fields_ = _fields(
+        x=c_void_p,
+        skip=c_void_p,
+        control=c_void_p,
+        affine=c_void_p,
+        height=c_int,
+        width=c_int,
+        x_channels=c_int,
+        skip_channels=c_int,
+        control_step=c_int,
+        upsample=c_int,
+    )
+
+
+class Conv(Struct):
+    _fields_ = _fields(
+        filter=c_void_p,
+        shortcut=c_void_p,
+        source=Source,
+        shortcut_source=Source,
+        bias=c_void_p,
+        residual=c_void_p,
+        pictures=c_int,
+        height=c_int,
+        width=c_int,
+        pool=c_int,
+        out=c_void_p,
+        moments=c_void_p,
+    )
+
+
+class Combine(Struct):
+    _fields_ = _fields(
+        values=c_void_p,
+        affine=c_void_p,
+        addend=c_void_p,
+        pictures=c_int,
+        pixels=c_int,
+        channels=c_int,
+        addend_step=c_int,
+        out=c_void_p,
+        moments=c_void_p,
+    )
+
+
+class Moments(Struct):
+    _fields_ = _fields(sums=c_void_p, parts=c_int, channels=c_int)
+
+
+class GroupAffine(Struct):
+    _fields_ = _fields(
+        x=Moments,
+        skip=Moments,
+        weight=c_void_p,
+        bias=c_void_p,
+        pictures=c_int,
+        pixels=c_int,
+        groups=c_int,
+        eps=c_float,
+        affine=c_void_p,
+    )
+
+
+class SelfAttention(Struct):
+    _fields_ = _fields(qkv=c_void_p, pictures=c_int, tokens=c_int, width=c_int, heads=c_int, out=c_void_p)

@@ -1,0 +1,131 @@
+"""Launchers of csrc/cpu/thinker and csrc/cpu/training."""
+
+import ctypes
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import api
+from .library import Library
+from .packed import Packed, as_floats, packed
+
+
+class Network(NamedTuple):
+    weights: Sequence[Tensor]  # four a block: into and out of the token mixer, then into and out of the MLP
+    cos: Tensor | None  # (tokens, head_dim / 2). MLP-T has no tables
+    sin: Tensor | None
+    eps: float = 1e-5
+    step_size: float = 1.0
+    noise_scale: float = 0.0
+
+    def shape_for(self, x: Tensor) -> api.Shape:
+        """The library reads bare memory, so every size is checked here."""
+        (tokens, width), weights = map(int, x.shape[1:]), self.weights
+        inner, mixer_inner = int(weights[3].shape[1]), int(weights[1].shape[1])
+        if self.cos is None:
+            shape = api.Shape(len(weights) // 4, width, inner, 0, tokens, mixer_inner)
+            mixer = [(2 * mixer_inner, tokens), (tokens, mixer_inner)]
+        else:
+            head_dim = 2 * int(self.cos.shape[1])
+            if len(self.cos) != tokens or width % head_dim:
+                raise ValueError(f"RoPE tables of {tuple(self.cos.shape)} do not fit {tokens} tokens of {width}")
+            shape = api.Shape(len(weights) // 4, width, inner, width // head_dim)
+            mixer = [(3 * width, width), (width, width)]
+        for weight, wanted in zip(weights, [*mixer, (2 * inner, width), (width, inner)] * shape.layers, strict=True):
+            if weight.shape != wanted:
+                raise ValueError(f"a weight is {tuple(weight.shape)}, where the block's other sizes call for {wanted}")
+        return shape
+
+    def batch_of(self, x: Tensor) -> api.Batch:
+        tables = (None if table is None else as_floats(table) for table in (self.cos, self.sin))
+        return api.Batch(len(x), x.shape[1], *tables)
+
+    @property
+    def dynamics(self) -> api.Dynamics:
+        return api.Dynamics(self.eps, self.step_size, self.noise_scale)
+
+    def flops(self, x: Tensor, calls: int = 1) -> Counter[str]:
+        batch, tokens, width = x.shape
+        into, out, gate_up, down = (2 * weight.numel() for weight in self.weights[:4])
+        if self.cos is None:
+            mixer = {"token MLP": width * (into + out)}
+        else:
+            mixer = {"QKV": tokens * into, "attention": 4 * tokens**2 * width, "out": tokens * out}
+        a_block = mixer | {"gate and up": tokens * gate_up, "down": tokens * down}
+        return Counter({stage: calls * batch * len(self.weights) // 4 * flops for stage, flops in a_block.items()})
+
+    def packed_for(self, library: Library, x: Tensor, precision: str, function: str = "pack_network") -> Packed:
+        shape, number = self.shape_for(x), api.FORMATS.index(precision)
+        variant = (number, shape.heads)
+        return packed(library, function, self.weights, variant, lambda floats: api.PackNetwork(shape, number, floats))
+
+
+def think(
+    library: Library,
+    precision: str,
+    z_network: Network,
+    y_network: Network,
+    c: Tensor,
+    state: tuple[Tensor, Tensor],
+    rounds: int,
+    l_cycles: int,
+    seed: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """y and z after so many rounds, in the dtype of `c`."""
+    for_z = z_network.packed_for(library, c, precision)
+    is_shared = y_network.weights is z_network.weights
+    for_y = for_z if is_shared else y_network.packed_for(library, c, precision)
+    y, z = (c.new_empty(c.shape, dtype=torch.float32) for _ in state)
+    limits = torch.finfo(c.dtype)
+    arguments = api.Think(
+        *(for_z, for_y, z_network.dynamics, y_network.dynamics, z_network.batch_of(c), rounds, l_cycles),
+        *(*map(as_floats, (c, *state)), y, z, limits.eps, limits.smallest_normal, seed),
+    )
+    library.call("think", arguments, z_network.flops(c, rounds * l_cycles) + y_network.flops(c, rounds))
+    return y.to(c.dtype), z.to(c.dtype)
+
+
+def apply(library: Library, precision: str, network: Network, x: Tensor) -> Tensor:
+    """The blocks alone, without damping or noise."""
+    out = x.new_empty(x.shape, dtype=torch.float32)
+    weights = network.packed_for(library, x, precision)
+    library.call("apply", api.Pass(weights, network.batch_of(x), network.eps, as_floats(x), out), network.flops(x))
+    return out.to(x.dtype)
+
+
+def empty_tape(library: Library, network: Network, x: Tensor) -> Tensor:
+    shape = network.shape_for(x)
+    library.functions.path_fast_tape_floats.restype = ctypes.c_int64
+    floats = library.functions.path_fast_tape_floats(ctypes.byref(shape), int(x.shape[1]))
+    return x.new_empty(x.shape[0], floats, dtype=torch.float32)
+
+
+def forward(library: Library, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The same in fp32, and the tape that `backward` reads."""
+    out, tape = x.new_empty(x.shape, dtype=torch.float32), empty_tape(library, network, x)
+    weights = network.packed_for(library, x, "fp32", "pack_trainable")
+    arguments = api.Pass(weights, network.batch_of(x), network.eps, as_floats(x), out, tape)
+    library.call("forward", arguments, _training_flops(network, x))
+    return out.to(x.dtype), tape
+
+
+def backward(library: Library, network: Network, tape: Tensor, grad: Tensor) -> list[Tensor]:
+    """From the gradient of the result to those of x and of each weight."""
+    x_grad, *grads = (like.new_empty(like.shape, dtype=torch.float32) for like in (grad, *network.weights))
+    weights = network.packed_for(library, grad, "fp32", "pack_trainable")
+    arguments = api.Pass(weights, network.batch_of(grad), network.eps, as_floats(grad), x_grad, tape, grads)
+    flops = _training_flops(network, grad)
+    flops["weight gradients"] = flops.total() - flops["attention"]
+    flops["attention"] = flops["attention"] * 5 // 2
+    library.call("backward", arguments, flops)
+    return [result.to(like.dtype) for result, like in zip((x_grad, *grads), (grad, *network.weights), strict=True)]
+
+
+def _training_flops(network: Network, x: Tensor) -> Counter[str]:
+    """With a tape, MLP-T runs as one more MLP, and its own stage only transposes."""
+    flops = network.flops(x)
+    third = flops.pop("token MLP", 0) // 3
+    return flops + Counter({"gate and up": 2 * third, "down": third})

@@ -1,0 +1,82 @@
+"""The backends, and the one place that chooses between them."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import torch
+
+from ..errors import BackendError, SlowPathWarning
+from .cpu import Cpu
+from .gpu import Cuda, Triton
+from .interface import Backend, FusedBackend, Options, Request, Sizes, Work
+from .reference import Reference
+
+__all__ = ["BACKENDS", "FUSED", "Backend", "Choice", "Options", "Request", "Sizes", "choose", "fastest_on"]
+
+FUSED: dict[str, FusedBackend] = {backend.name: backend for backend in (Cuda(), Triton(), Cpu())}
+BACKENDS: dict[str, Backend] = {**FUSED, "reference": Reference()}
+_FASTEST_FIRST = {"cuda": ("cuda", "triton"), "cpu": ("cpu",)}
+
+
+class Choice(NamedTuple):
+    name: str  # a key of BACKENDS
+    reason: str
+
+
+def choose(request: Request, unsupported: str | None = None) -> Choice:
+    """The fastest backend for "auto"; any other is met or refused. `unsupported` rules out all but the reference."""
+    work, options, device, dtype, sizes = request
+    is_traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    name, reason = _choose_once(work, tuple(options), device, dtype, sizes and tuple(sizes), unsupported, is_traced)
+    return Choice(name, reason)
+
+
+def fastest_on(device: torch.device) -> Backend:
+    """Whether or not it can run."""
+    return BACKENDS[_FASTEST_FIRST.get(device.type, ("reference",))[0]]
+
+
+def _choose_once(
+    work: Work,
+    options: tuple[Any, ...],
+    device: torch.device,
+    dtype: torch.dtype,
+    sizes: tuple[Any, ...] | None,
+    unsupported: str | None,
+    is_traced: bool,
+) -> tuple[str, str]:
+    """`torch.compile` asks while it traces, and keeps the answer. It passes only plain constants in and out."""
+    request = Request(work, Options(*options).check(), device, dtype, Sizes(*sizes) if sizes else None)
+    if request.options.backend == "auto" and (is_traced or device.type == "meta"):
+        choice = Choice("reference", "the model is being traced, and plain operators run anywhere")
+    else:
+        choice = _first_that_can(request, unsupported)
+    _check_number_formats(request, choice)
+    return choice.name, choice.reason
+
+
+# All that `torch.compiler.assume_constant_result` does, without its seconds of importing the compiler.
+_choose_once._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _first_that_can(request: Request, unsupported: str | None) -> Choice:
+    named = request.options.backend
+    cause: str | None = f"there are no kernels for the device {request.device.type}"
+    for name in _FASTEST_FIRST.get(request.device.type, ()) if named == "auto" else (named,):
+        if (cause := BACKENDS[name].obstacle(request) or (unsupported if name in FUSED else None)) is None:
+            return Choice(name, BACKENDS[name].describe(request))
+    if named != "auto":
+        raise BackendError(f"backend {named!r} cannot run: {cause}")
+    warnings.warn(f"path_fast is running plain PyTorch: {cause}", SlowPathWarning, stacklevel=2)
+    return Choice("reference", str(cause))
+
+
+def _check_number_formats(request: Request, choice: Choice) -> None:
+    """Each is one backend's. Only a fall from the CPU engine, which has been warned of, may drop its precision."""
+    options = request.options
+    if options.fp8 and choice.name != "cuda":
+        raise BackendError(f"FP8 needs the cuda backend, and this is {choice.name}: {choice.reason}")
+    is_met = (options.precision, request.dtype) in (("fp32", torch.float32), ("bf16", torch.bfloat16))
+    on_the_engine = request.device.type == "cpu" and options.backend in ("auto", "cpu")
+    if options.precision and not (is_met or on_the_engine):
+        raise BackendError(f"precision={options.precision!r} needs the cpu backend, and this is {choice.name}")

@@ -1,0 +1,30 @@
+"""The first-use check of an instruction set: one small block with random weights, which takes milliseconds."""
+
+import torch
+from torch import Tensor
+
+from ....kernels.cpu import library, thinker
+from ....reference.blocks import Network, rope_tables
+from ...core import weights_of
+from ...self_check import check_once, noise
+from .emulation import emulated
+
+_TOKENS, _WIDTH, _HEADS = 35, 160, 2  # more than one tile, strip and group, and none of them full
+_LIKE = torch.empty(0, dtype=torch.float32, device="cpu")
+
+
+def checked(precision: str) -> library.Library:
+    """The library, once it has reproduced the reference in this precision."""
+    kernels = library.current()
+
+    def run() -> tuple[Tensor, Tensor, Tensor]:
+        with torch.device("meta"):  # a real initialisation would draw from the caller's generator
+            probe = Network(_WIDTH, _HEADS, num_layers=1, expansion=1)
+        weights = {name: noise(*w.shape, like=_LIKE) * w.shape[1] ** -0.5 for name, w in probe.named_parameters()}
+        probe.load_state_dict(weights, assign=True)
+        x, rope = noise(1, _TOKENS, _WIDTH, like=_LIKE), rope_tables(_TOKENS, _WIDTH // _HEADS, _LIKE.device)
+        fused = thinker.apply(kernels, precision, thinker.Network(weights_of(probe), *rope), x)
+        return fused, emulated(probe, precision)(x, 0, rope), probe(x.double(), 0, rope)
+
+    check_once(f"Thinker ({kernels.name}, {precision})", kernels, _LIKE, run)
+    return kernels

@@ -1,0 +1,125 @@
+"""Which kernel, with which tile, runs each of a block's five operations."""
+
+import functools
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ....kernels import hopper_resident
+from ....kernels.launch import card
+from ....kernels.tiles import FP8_TILES, AttentionTile, HopperTile, MixerTile, ProductTile
+from ...core import Core
+from .graphs import padded_batch
+
+TABLE = Path(__file__).with_name("plans_sm90.json")  # `python -m bench.tune` rewrites it
+TABLE_WIDTH, TABLE_HEAD_DIM, TABLE_INNER = 512, 64, 1536
+LONG_ATTENTION = AttentionTile(128, 64, warps=8)  # ours, for those lengths at which the table prefers a library's
+
+
+class Plan(NamedTuple):
+    """A tile's type says which kernel takes it."""
+
+    qkv: ProductTile | HopperTile
+    attention: AttentionTile | str  # or the name of a library's attention: "sdpa" or "flash"
+    out: ProductTile | HopperTile
+    gate_up: ProductTile | HopperTile
+    down: ProductTile | HopperTile
+    fp8: str | None = None  # "mlp" or "all"
+    resident: bool = False  # whole rounds are one launch of csrc/resident.cu; single network calls take the tiles
+
+
+OPERATIONS = Plan._fields[:5]
+
+
+def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8: str | None = None) -> Plan:
+    """For (batch, tokens, width) inputs such as `like`. MLP-T takes the tiles of the MLP from it, and no others."""
+    batch, tokens, width = like.shape
+    head_dim, inner = TABLE_HEAD_DIM if core.cos is None else 2 * core.cos.shape[1], core.weights[3].shape[1]
+    plan = make_plan(backend, like.device, like.dtype, (padded_batch(batch), tokens, width), head_dim, inner)
+    if plan.resident and (attention or fp8 or not can_reside(core, like.device)):
+        plan = plan._replace(resident=False)
+    attention = "triton" if fp8 == "all" else attention  # no library's attention writes FP8
+    if attention in ("sdpa", "flash"):
+        plan = plan._replace(attention=attention)
+    elif attention == "triton" and isinstance(plan.attention, str):
+        plan = plan._replace(attention=LONG_ATTENTION)
+    return in_fp8(plan, fp8) if fp8 else plan
+
+
+@functools.lru_cache(maxsize=256)
+def make_plan(
+    backend: str,
+    device: torch.device,
+    dtype: torch.dtype,
+    shape: tuple[int, ...],
+    head_dim: int,
+    inner: int = TABLE_INNER,
+) -> Plan:
+    batch, tokens, width = shape
+    tabled = (width, head_dim, inner) == (TABLE_WIDTH, TABLE_HEAD_DIM, TABLE_INNER)
+    if not tabled or (card(device).capability, dtype.itemsize) != (90, 2):
+        return portable_plan(batch * tokens, width, head_dim, dtype, card(device).shared_kib)
+
+    def rows_apart(entry: dict[str, Any]) -> float:
+        return abs(math.log(entry["batch"] * entry["tokens"] / (batch * tokens)))
+
+    def tokens_apart(entry: dict[str, Any]) -> tuple[float, float]:
+        return abs(math.log(entry["tokens"] / tokens)), rows_apart(entry)
+
+    products, attention = (_parse(min(_entries(), key=apart)[backend]) for apart in (rows_apart, tokens_apart))
+    return products._replace(attention=attention.attention, resident=products.resident and attention.resident)
+
+
+def can_reside(core: Core, device: torch.device) -> bool:
+    """Whether the resident kernel takes this network, given that it has the table's sizes."""
+    is_plain = core.cos is not None and (core.step_size, core.noise_scale) == (1, 0)
+    fits = len(core.weights) == 4 * hopper_resident.LAYERS and card(device).multiprocessors >= hopper_resident.WORKERS
+    return is_plain and fits
+
+
+def in_fp8(plan: Plan, fp8: str) -> Plan:
+    """The output projection writes the MLP's FP8 input, so it takes its FP8 tile even when it stays in bf16."""
+    operations = FP8_TILES if fp8 == "all" else ("out", "gate_up", "down")
+    tiles: dict[str, Any] = {operation: FP8_TILES[operation] for operation in operations}
+    return plan._replace(fp8=fp8, **tiles)
+
+
+def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype, shared_kib: int = 99) -> Plan:
+    """Tiles for shapes and cards outside the table. The smallest card has 99 KiB of shared memory."""
+    wide = head_dim > 64 or width > 1024  # a tile holds whole heads, and a row has at most 16 parts
+    if dtype == torch.float32:
+        tile = ProductTile(32, 128 if wide else 64, 32, warps=4, stages=2)
+        return Plan(tile, AttentionTile(32, 32, warps=4, stages=1), tile, tile, tile)
+    if rows > 2048:
+        # Either leaves room for a second program, which multiplies while the first is in its epilogue.
+        depth, stages = (64, 3) if shared_kib >= 160 else (32, 4)
+        tile = ProductTile(128, 128, depth, 8, stages)
+    else:
+        tile = ProductTile(64, 128 if wide else 64, 64, warps=4, stages=3)
+    return Plan(tile, AttentionTile(64, 64, warps=4), tile, tile, tile)
+
+
+def mixer_tile(like: Tensor, backward: bool = False) -> MixerTile:
+    """MLP-T's tile. A program reads all the weights, so it takes as many channels as registers allow."""
+    if like.dtype == torch.float32:
+        return MixerTile(32, 32, warps=8, stages=1)
+    capability = card(like.device).capability
+    if not backward or capability == 90:
+        return MixerTile(128, 32, warps=8, stages=2)
+    # A second stage needs up to 152 KB of shared memory, and 32 units more tensor memory than sm_100 has.
+    return MixerTile(128, 16 if capability // 10 in (10, 11) else 32, warps=8, stages=1)
+
+
+@functools.cache
+def _entries() -> list[dict[str, Any]]:
+    return json.loads(TABLE.read_text())["plans"]
+
+
+def _parse(fields: dict[str, Any]) -> Plan:
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in (ProductTile, HopperTile, AttentionTile, str)}
+    tiles = {operation: kinds[fields[operation][0]](*fields[operation][1:]) for operation in OPERATIONS}
+    return Plan(**tiles, resident=fields.get("resident", False))

@@ -1,0 +1,114 @@
+"""What every backend answers to."""
+
+import functools
+import importlib.util
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...reference import State, Thinker
+from ...reference.blocks import Network, Rope
+from ..canvas import Canvas
+from ..core import Core, core_of
+from ..errors import BackendError
+from ..ranges import span
+
+Work = Literal["think", "paint"]  # the Thinker's blocks; or the encoder, the adapter and the Painter
+
+
+class Options(NamedTuple):
+    """How a model is to run. `path_fast.Thinker` describes the fields."""
+
+    backend: str = "auto"
+    graphs: bool = True
+    attention: str | None = None
+    fp8: str | None = None
+    precision: str | None = None
+    cpu_precision: str | None = None
+
+    def check(self) -> "Options":
+        for name, allowed in _ALLOWED.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise ValueError(f"{name} must be one of {', '.join(map(str, allowed))}; got {value!r}")
+        if self.attention == "flash" and importlib.util.find_spec("flash_attn") is None:
+            raise BackendError("attention='flash' needs the flash-attn package, which is not installed")
+        return self
+
+
+_ALLOWED = {
+    "backend": ("auto", "cpu", "cuda", "triton", "reference"),
+    "attention": (None, "triton", "sdpa", "flash"),
+    "fp8": (None, "mlp", "all"),
+    "precision": (None, "fp32", "bf16", "int8"),
+    "cpu_precision": (None, "fp32", "int8"),
+}
+
+
+class Sizes(NamedTuple):
+    """Of a network's blocks."""
+
+    width: int
+    head_dim: int
+    inner: int
+    mlp_t_tokens: int | None
+
+
+class Request(NamedTuple):
+    work: Work
+    options: Options
+    device: torch.device
+    dtype: torch.dtype
+    sizes: Sizes | None = None  # without them, the question is about the device alone
+
+
+class Backend(ABC):
+    """A way to execute the reference. Graphs, tile plans and packed weights are private to the one that needs them."""
+
+    name: str
+
+    @abstractmethod
+    def obstacle(self, request: Request) -> str | None:
+        """Why it cannot take this work."""
+
+    @abstractmethod
+    def describe(self, request: Request) -> str:
+        """What will run. It warns if that is slower than what this machine could have."""
+
+    @abstractmethod
+    def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
+        """Rounds without a gradient."""
+
+    @abstractmethod
+    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
+        """One round that autograd can follow."""
+
+    @abstractmethod
+    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
+        """For every part around the Thinker, why it runs as it is, or None if it is fused."""
+
+    @abstractmethod
+    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
+        """For up to `batch` pictures. What is worth keeping for the next one lives as long as `owner`."""
+
+    def release(self, owner: Any) -> None:  # noqa: B027
+        """Give back the device memory that is kept for a Thinker, or for the owner of canvases."""
+
+
+class FusedBackend(Backend):
+    """One with kernels of its own, which can also stand in for a network of somebody else's model."""
+
+    @abstractmethod
+    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options) -> Tensor:
+        """`network(state, injection, rope)`, with a gradient if one is wanted."""
+
+    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
+        with span("round"):
+            return thinker._rounds(c, state, 1, l_cycles, functools.partial(self._update, options))
+
+    def _update(
+        self, options: Options, network: Network, state: Tensor, injection: Tensor, rope: Rope | None
+    ) -> Tensor:
+        return self.update(core_of(network, rope), state, injection, options)

@@ -1,0 +1,32 @@
+"""Plain PyTorch as a backend."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import Tensor
+
+from ...reference import State, Thinker
+from ..canvas import PARTS, Canvas
+from .interface import Backend, Options, Request
+
+
+class Reference(Backend):
+    name = "reference"
+
+    def obstacle(self, request: Request) -> str | None:
+        return None
+
+    def describe(self, request: Request) -> str:
+        return "as requested"
+
+    def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
+        return thinker._rounds(c, state, rounds, l_cycles)
+
+    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
+        return thinker._rounds(c, state, 1, l_cycles)
+
+    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
+        return dict.fromkeys(PARTS, "the backend is the reference")
+
+    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
+        return nullcontext(plain)

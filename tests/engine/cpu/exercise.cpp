@@ -1,0 +1,164 @@
+// Calls every entry point on awkward sizes and prints the results, for builds that cannot run inside Python.
+// Each result is a line: its name, then its numbers. Buffers have their exact size, so a sanitizer sees any overrun.
+#include <cmath>
+#include <cstdio>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "api.h"
+
+using Floats = std::vector<float>;
+
+const Host kHost{3, nullptr, nullptr, nullptr, nullptr, nullptr};
+
+// Uniform, with this deviation, and the same on every platform. They last until the program ends.
+float* drawn(size_t count, float deviation = 1) {
+  static std::deque<Floats> kept;
+  static uint32_t state = 1;
+  for (float& value : kept.emplace_back(count)) {
+    state = state * 1664525 + 1013904223;
+    value = (float(state >> 8) * 0x1p-23f - 1) * 1.732f * deviation;
+  }
+  return kept.back().data();
+}
+
+void print(const std::string& name, const Floats& values) {
+  std::printf("%s", name.c_str());
+  for (float value : values) std::printf(" %.9g", value);
+  std::printf("\n");
+}
+
+void thinker(const std::string& name, Shape shape, int puzzles, int tokens, const std::vector<Format>& formats) {
+  const int width = shape.width, mixer = shape.mixer_inner;
+  std::vector<const float*> weights;
+  std::vector<Floats> grads;
+  const auto add = [&](int rows, int columns) {
+    weights.push_back(drawn(rows * columns, 1 / std::sqrt(float(columns))));
+    grads.emplace_back(rows * columns, NAN);
+  };
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    shape.heads ? add(3 * width, width) : add(2 * mixer, tokens);
+    shape.heads ? add(width, width) : add(tokens, mixer);
+    add(2 * shape.inner, width), add(width, shape.inner);
+  }
+  const size_t size = puzzles * tokens * width, angles = shape.heads ? tokens * width / shape.heads / 2 : 0;
+  const Batch batch{puzzles, tokens, drawn(angles, 0.5f), drawn(angles, 0.5f)};
+  const float *c = drawn(size), *y = drawn(size), *z = drawn(size);
+
+  for (Format format : formats) {
+    const std::string prefix = (format == kFp32 ? "fp32/" : format == kBf16 ? "bf16/" : "int8/") + name;
+    PackNetwork packing{shape, format, weights.data(), nullptr};
+    path_fast_pack_network(&kHost, &packing);
+    Floats y_out(size, NAN), z_out(size, NAN), out(size, NAN);
+    const Think think{packing.packed,
+                      packing.packed,
+                      {1e-5f, 1, 0},
+                      {1e-5f, 0.9f, 0.1f},
+                      batch,
+                      1,
+                      2,
+                      c,
+                      y,
+                      z,
+                      y_out.data(),
+                      z_out.data(),
+                      0,
+                      0,
+                      7};
+    const Pass pass{packing.packed, batch, 1e-5f, c, out.data(), nullptr, nullptr};
+    path_fast_think(&kHost, &think);
+    path_fast_apply(&kHost, &pass);
+    path_fast_free(packing.packed);
+    print(prefix + "/y", y_out), print(prefix + "/applied", out);
+  }
+
+  PackNetwork packing{shape, kFp32, weights.data(), nullptr};
+  path_fast_pack_trainable(&kHost, &packing);
+  Floats out(size, NAN), c_grad(size, NAN), tape(puzzles * path_fast_tape_floats(&shape, tokens), NAN);
+  std::vector<float*> places;
+  for (Floats& grad : grads) places.push_back(grad.data());
+  const Pass forward{packing.packed, batch, 1e-5f, c, out.data(), tape.data(), nullptr};
+  const Pass backward{packing.packed, batch, 1e-5f, y, c_grad.data(), tape.data(), places.data()};
+  path_fast_forward(&kHost, &forward);
+  path_fast_backward(&kHost, &backward);
+  path_fast_free(packing.packed);
+  print("fp32/" + name + "/forward", out), print("fp32/" + name + "/gradient", c_grad);
+  for (size_t i = 0; i < grads.size(); ++i) print("fp32/" + name + "/weight" + std::to_string(i), grads[i]);
+}
+
+Packed* filter(FilterShape shape) {
+  PackFilter packing{shape, drawn(shape.outputs * shape.inputs * shape.side * shape.side, 0.1f), nullptr};
+  path_fast_pack_filter(&kHost, &packing);
+  return packing.packed;
+}
+
+enum Fused { kNothing, kResnet, kEnlarged, kPooled };
+
+void conv(const std::string& name, FilterShape shape, int height, int width, Fused fused) {
+  const int pictures = 2, skip = fused == kResnet ? 32 : 0, pixels = height * width;
+  const int upsample = fused == kEnlarged, pool = fused == kPooled;
+  Source source{drawn(pictures * pixels * (shape.inputs - skip)),
+                nullptr,
+                nullptr,
+                nullptr,
+                height,
+                width,
+                shape.inputs - skip,
+                skip,
+                0,
+                upsample};
+  if (skip) source.skip = drawn(pictures * pixels * skip), source.control = drawn(pixels * skip);
+  const Source raw = source;
+  Floats affine(pictures * 2 * shape.inputs, NAN);
+  if (skip) {
+    const int parts = (pixels - 1) / (kBlockSide * kBlockSide) + 1;
+    Floats of_x(pictures * parts * 2 * source.x_channels, NAN), of_skip(pictures * parts * 2 * skip, NAN);
+    const Combine x{source.x, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data()};
+    const Combine steered{source.skip, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data()};
+    const GroupAffine norm{{of_x.data(), parts, source.x_channels},
+                           {of_skip.data(), parts, skip},
+                           drawn(shape.inputs),
+                           drawn(shape.inputs),
+                           pictures,
+                           pixels,
+                           32,
+                           1e-5f,
+                           affine.data()};
+    path_fast_combine(&kHost, &x), path_fast_combine(&kHost, &steered), path_fast_group_affine(&kHost, &norm);
+    source.affine = affine.data();
+  }
+  const int down = ((height << upsample) - 1) / shape.stride + 1, across = ((width << upsample) - 1) / shape.stride + 1;
+  const int blocks = ((down - 1) / kBlockSide + 1) * ((across - 1) / kBlockSide + 1);
+  Floats out(pictures * (down >> pool) * (across >> pool) * shape.outputs, NAN),
+      moments(pictures * blocks * 2 * shape.outputs, NAN);
+  Packed *main = filter(shape), *shortcut = skip ? filter({shape.outputs, shape.inputs, 1, 1}) : nullptr;
+  const Conv call{main,     shortcut, source, raw,  drawn(shape.outputs), pool ? nullptr : drawn(out.size()),
+                  pictures, down,     across, pool, out.data(),           pool ? nullptr : moments.data()};
+  path_fast_conv(&kHost, &call);
+  path_fast_free(main), path_fast_free(shortcut);
+  print("fp32/" + name, out);
+  if (!pool) print("fp32/" + name + "/moments", moments);
+}
+
+int main(int arguments, char**) {
+  std::vector<Format> formats{kFp32, kInt8};
+  if (arguments > 1) formats.push_back(kBf16);
+  thinker("narrow", {2, 6, 5, 3, 0, 0}, 5, 1, formats);
+  thinker("heads-of-24", {1, 72, 43, 3, 0, 0}, 5, 81, formats);
+  thinker("two-slices", {1, 200, 555, 10, 0, 0}, 1, 19, formats);
+  thinker("long", {1, 32, 64, 2, 0, 0}, 1, 266, formats);
+  thinker("mlp-t", {2, 37, 50, 0, 97, 43}, 5, 97, formats);
+
+  conv("thin-in", {32, 3, 3, 1}, 1, 2, kNothing);
+  conv("thin-out", {3, 32, 3, 1}, 9, 26, kNothing);
+  conv("strided", {32, 32, 3, 2}, 7, 51, kNothing);
+  conv("resnet", {32, 96, 3, 1}, 25, 27, kResnet);
+  conv("enlarged", {32, 32, 3, 1}, 3, 13, kEnlarged);
+  conv("pooled", {64, 2, 3, 1}, 7, 27, kPooled);
+
+  Floats mixed(2 * 49 * 32, NAN);
+  const SelfAttention attention{drawn(3 * mixed.size()), 2, 49, 32, 4, mixed.data()};
+  path_fast_self_attention(&kHost, &attention);
+  print("fp32/attention", mixed);
+}

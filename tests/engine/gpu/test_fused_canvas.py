@@ -1,0 +1,145 @@
+import pytest
+import torch
+from miniature import SIZE, miniature, pictures
+from support import BACKENDS, DEVICE, DTYPE, assert_matches, randn
+
+import path_fast
+from path_fast.engine import fused_unet, self_check
+from path_fast.engine.backends.gpu import LIMITS
+from path_fast.engine.backends.gpu.canvas import fused_canvas
+from path_fast.engine.backends.gpu.graphs import GraphCache
+from path_fast.engine.backends.gpu.painter import PainterKernels
+from path_fast.engine.canvas import GUIDED, NULL, Canvas
+from path_fast.engine.painter_limits import unsupported
+from path_fast.kernels import conv
+
+
+def parts(pipe):
+    pipe = pipe.to(DEVICE, DTYPE, silence_dtype_warnings=True)
+    return pipe.steering.encoder, pipe.steering.adapter, pipe.painter
+
+
+def guided_step(canvas, logits, null_logits, x_t, t):
+    canvas.steer(GUIDED, logits)
+    canvas.steer(NULL, null_logits)
+    return torch.stack(canvas.paint(x_t, t))
+
+
+@torch.no_grad()
+def check(modules, backend, batch, cache=None):
+    encoder, adapter, _ = modules
+    puzzle, x_t = randn(2, batch, 1, adapter.image_size, adapter.image_size)
+    t = torch.tensor([35], device=DEVICE)
+    step = (3 * randn(batch, encoder.grid**2, 11), 3 * randn(1, encoder.grid**2, 11), x_t, t)
+    with fused_canvas(Canvas(*modules), backend, batch, cache) as canvas:
+        assert_matches(
+            canvas.encode(puzzle, x_t, t), lambda encoder, *inputs: encoder(*inputs), encoder, puzzle, x_t, t
+        )
+        assert_matches(
+            guided_step(canvas, *step), lambda *all: guided_step(Canvas(*all[:3]), *all[3:]), *modules, *step
+        )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.usefixtures("poisoned")
+@pytest.mark.slow
+def test_a_miniature_matches_the_reference(backend, monkeypatch):
+    monkeypatch.setattr("path_fast.engine.backends.gpu.canvas.PICTURES_A_PASS", 2)
+    check(parts(miniature()), backend, batch=3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_the_shipped_model_matches_the_reference_through_graphs(backend):
+    modules, cache = parts(path_fast.load_pipeline()), GraphCache(2)
+    for batch in (1, 33, 34, 1):  # the last two are replays
+        check(modules, backend, batch, cache)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_no_add_or_concatenation_runs_in_the_up_path():
+    _, adapter, unet = parts(path_fast.load_pipeline())
+    fused = fused_unet.FusedUNet(unet, PainterKernels("triton"), LIMITS)
+    trunk = fused.descend(randn(2, 1, 144, 144), torch.tensor([35], device=DEVICE))
+    controls = adapter(randn(2, 81, 11))
+    *skips, mid = (control.permute(0, 2, 3, 1).contiguous() for control in (*controls.skips, controls.mid))
+    with torch.profiler.profile() as profile:
+        fused.ascend(trunk, type(controls)(skips, mid), randn(1, 64))
+    names = [event.name for event in profile.events()]
+    assert "aten::cat" not in names
+    assert names.count("aten::add") == 1  # the last convolution's bias
+
+
+def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
+    monkeypatch.setattr(self_check, "_passed", set())
+    monkeypatch.setattr(fused_unet.FusedUNet, "self_attention", lambda _, layer, x: x._replace(values=-x.values))
+    pipe = miniature().run_on("triton")
+    parts(pipe)
+    with pytest.raises(path_fast.KernelMismatchError, match="the fused Painter is wrong"):
+        pipe(pictures(1))
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_graphs_outlive_those_of_another_pipeline():
+    """They would not if the two shared a workspace of cuBLAS."""
+    modules, (first, second) = parts(path_fast.load_pipeline()), (GraphCache(2), GraphCache(2))
+    for cache in (first, second):
+        check(modules, "triton", 2, cache)
+    first.shrink(0)
+    torch.cuda.empty_cache()
+    check(modules, "triton", 2, second)
+
+
+@torch.no_grad()
+def test_autocast_has_no_effect(monkeypatch):
+    monkeypatch.setattr("path_fast.engine.backends.gpu.canvas._check", lambda *_: None)
+    seen = []
+
+    def note(*_):
+        seen.append(torch.is_autocast_enabled(DEVICE.type))
+        return randn(1, 1, SIZE, SIZE)
+
+    for name in (
+        "fused_steering.encode",
+        "fused_steering.steer",
+        "fused_unet.FusedUNet.descend",
+        "fused_unet.FusedUNet.ascend",
+    ):
+        monkeypatch.setattr(f"path_fast.engine.{name}", note)
+    x_t, t = randn(1, 1, SIZE, SIZE), torch.tensor([35], device=DEVICE)
+    with torch.autocast(DEVICE.type), fused_canvas(Canvas(*parts(miniature())), "triton", 1, None) as canvas:
+        canvas.encode(x_t, x_t, t)
+        canvas.steer(GUIDED, randn(1, 4, 11))
+        canvas.paint(x_t, t)
+        assert torch.is_autocast_enabled(DEVICE.type)
+    assert seen == [False] * 4
+
+
+def test_tf32_in_cudnn_is_not_taken_for_a_wrong_kernel(monkeypatch):
+    def in_tf32(layer, x, real=conv.bare_conv):
+        return real(layer, x.half().float())  # the two have as many digits
+
+    monkeypatch.setattr(self_check, "_passed", set())
+    monkeypatch.setattr(conv, "bare_conv", in_tf32)
+    monkeypatch.setattr(
+        "path_fast.engine.backends.gpu.canvas.check_once",
+        lambda what, *rest: what == "encoder" and self_check.check_once(what, *rest),  # the Painter's takes long
+    )
+    with fused_canvas(Canvas(*(part.float() for part in parts(miniature()))), "triton", 1, None):
+        assert len(self_check._passed) == 1
+
+
+def test_weights_in_two_dtypes_are_refused():
+    encoder, adapter, unet = parts(miniature())
+    canvas = fused_canvas(Canvas(encoder, adapter.float(), unet), "triton", 1, None)
+    with pytest.raises(ValueError, match=r"but the adapter has torch\.float32"), canvas:
+        pass
+
+
+def test_a_painter_that_cannot_be_fused_is_named():
+    encoder, adapter, unet = parts(miniature())
+    assert unsupported(Canvas(encoder, adapter, unet)) is None
+    unet.register_to_config(act_fn="gelu")
+    assert unsupported(Canvas(encoder, adapter, unet)) == "the fused Painter needs act_fn='silu', not 'gelu'"
