@@ -2,8 +2,11 @@
 
 import functools
 import gc
+import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +17,20 @@ from torch.utils.benchmark import Timer
 
 import path_fast
 from bench import records
+from bench.cpu import results
 
 ON_GPU = torch.cuda.is_available()
 BASELINE = "baseline"
 _rows: list[dict[str, Any]] = []
+_cpu_rows: list[dict[str, Any]] = []
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--results", type=Path, help="write the closing table to this JSON file")
+    parser.addoption(
+        "--cpu-results", type=Path, help="write the rows of bench/cpu there, in place of those of the same work"
+    )
+    parser.addoption("--quick", action="store_true", help="one turn of each CPU benchmark, only to see that it runs")
     group = parser.getgroup("curves", "the compute-versus-accuracy curves")
     group.addoption("--curves", type=Path, default=".benchmarks/curves.json", help="their file; the figure goes beside")
     group.addoption("--breadth-curves", type=Path, default=".benchmarks/breadth.json", help="the same for breadth")
@@ -63,6 +72,16 @@ def held() -> Iterator[ExitStack]:
 @pytest.fixture
 def report() -> Callable[[dict[str, Any]], None]:
     return _rows.append
+
+
+@pytest.fixture
+def cpu_report() -> Callable[[dict[str, Any]], None]:
+    return _cpu_rows.append
+
+
+@pytest.fixture
+def quick(pytestconfig: pytest.Config) -> bool:
+    return pytestconfig.getoption("--quick")
 
 
 @functools.cache
@@ -131,6 +150,15 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     for file, option in (("test_curves.py", "--curves"), ("test_breadth.py", "--breadth-curves")):
         if any(file in report.nodeid for report in terminalreporter.stats.get("passed", ())):
             terminalreporter.line(f"Curves are in {config.getoption(option)}, and their figure is beside it.")
+    for work, text in results.tables(_cpu_rows):
+        terminalreporter.section(f"{work}; {records.cpu()}")
+        terminalreporter.line(text.replace("**", ""))
+    if _cpu_rows and (path := config.getoption("--cpu-results")):
+        earlier = json.loads(path.read_text()) if path.exists() else {}
+        kept = results.by_work(earlier["milliseconds"] if earlier.get("device") == records.cpu() else [])
+        rows = [row for work in (kept | results.by_work(_cpu_rows)).values() for row in work.values()]
+        peers = {name: version(name) for name in ("onnxruntime", "openvino", "nncf") if find_spec(name)}
+        records.write(path, "milliseconds", rows, device=records.cpu(), **peers)
     if not _rows:
         return
     against = BASELINE if ON_GPU else "eager"

@@ -14,10 +14,12 @@ from path_fast.kernels.cpu import library
 FORMAT_VERSION = 1
 
 
+def cpu() -> str:
+    return f"{torch.cpu.get_capabilities()['cpu_name']}, {library.current().name}, {torch.get_num_threads()} threads"
+
+
 def machine() -> dict[str, str]:
-    name = torch.cpu.get_capabilities()["cpu_name"]
-    cpu = f"{name}, {library.current().name}, {torch.get_num_threads()} threads"
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else cpu()
     libraries = {
         name: version(name) for name in ("triton", "diffusers") if name != "triton" or torch.cuda.is_available()
     }

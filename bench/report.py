@@ -4,6 +4,7 @@ python -m bench.report
 """
 
 import json
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,22 @@ from matplotlib.figure import Figure
 from tabulate import tabulate
 
 from bench import curves
+from bench.cpu import results as cpu_results
 from path_fast.training.card import shown
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "bench" / "results", ROOT / "docs"
 OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with the savings"
 MODELS = ("think", "Painter step", "training step", "whole training step", "solve")
+LIBRARIES = ("torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
 EXTREME = "extreme-test.csv"
+SHIPPED_DEFAULT = "adaptive 16, 2 denoising steps, tolerance 0.1, int8"  # among the trials of bench.accuracy
 
 Results = dict[str, Any]
 
 
 def _source(results: Results, name: str) -> str:
-    versions = ", ".join(f"{library} {results[library]}" for library in ("torch", "triton", "diffusers"))
+    versions = ", ".join(f"{library} {results[library]}" for library in LIBRARIES if library in results)
     return f"{results['device']}; {versions}; {results['date']}. From [{name}](../bench/results/{name})."
 
 
@@ -32,10 +36,7 @@ def _table(rows: list[Any], *headers: str) -> str:
 
 
 def _by_work(speed: Results) -> dict[str, dict[str, Any]]:
-    works: dict[str, dict[str, Any]] = {}
-    for row in speed["milliseconds"]:
-        works.setdefault(row["work"], {})[row["contender"]] = row
-    return works
+    return cpu_results.by_work(speed["milliseconds"])
 
 
 def _ratio(rows: dict[str, Any], contender: str, against: str = "baseline") -> float:
@@ -94,7 +95,7 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
         (name, f"{s:.2f}", f"{baseline / s:.2f}×", "may change" if changes else "same") for name, s, changes in stages
     ]
     return [
-        "## Speed",
+        "## Speed on a GPU",
         f"{_source(speed, 'speed.json')} Peak is {speed['peak_tflops']} TFLOP/s. Times are in milliseconds.",
         _comparison(models, scale=1),
         "### What each gain contributes",
@@ -106,6 +107,15 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
         "### Other contenders, and first calls",
         _table(others, "work", "contender", "ms", "over the baseline", "MiB"),
     ]
+
+
+def cpu_speed_sections(speed: Results, accuracy: Results) -> list[str]:
+    tuning = {row["trial"]: row for row in accuracy["trials"] if row["puzzles"] == "tuning"}
+    shown = {name: f"{row['solved']} of {row['count']} solved" for name, row in tuning.items()}
+    shown = defaultdict(lambda: "accuracy not measured", shown | {"default": shown[SHIPPED_DEFAULT]})
+    cpu_results.draw_waterfall(_by_work(speed)["waterfall"], shown, speed["device"], DOCS / "waterfall.png")
+    tables = (text for work, table in cpu_results.tables(speed["milliseconds"]) for text in (f"### {work}", table))
+    return ["## Speed on a CPU", _source(speed, "speed-cpu.json"), *tables, "![The waterfall](waterfall.png)"]
 
 
 def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
@@ -225,11 +235,12 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
 def main() -> None:
     found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
     sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](benchmarks.md) gives the method."]
+    sections += cpu_speed_sections(found["speed-cpu.json"], found["accuracy-cpu.json"])
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))
         draw(speed, found.get("accuracy-gpu.json"), DOCS / "speed.png")
     else:
-        sections += ["## Speed", "Not measured on a GPU."]
+        sections += ["## Speed on a GPU", "Not measured."]
     for name, where in (("accuracy-gpu.json", "a GPU"), ("accuracy-cpu.json", "a CPU")):
         if name in found:
             sections += accuracy_sections(found[name], name, where)

@@ -111,7 +111,7 @@ def sweep(pytestconfig):
 
 
 @pytest.mark.parametrize("point", POINTS, ids=lambda point: f"{point.curve}, {point.label}")
-@pytest.mark.parametrize("engine", ["reference", pytest.param("fused", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("engine", ["reference", "fused"])
 def test_curve(benchmark, sweep, engine, point):
     pipe, model = sweep.pipe.run_on("reference" if engine == "reference" else "auto"), sweep.trained.recipe.model
     pipe.thinker.h_cycles, pipe.thinker.l_cycles = point.cycles or (model.h_cycles, model.l_cycles)

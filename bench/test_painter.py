@@ -4,13 +4,15 @@ import pytest
 import torch
 
 from bench.baselines import BaselineCanvas, PaperSolver
-from bench.contenders import CONTENDERS, OURS, SAVINGS, on_gpu
+from bench.contenders import CONTENDERS, OURS, SAVINGS
 from path_fast.engine.canvas import GUIDED, NULL
 from path_fast.sampling.flops import count_parts
 
+pytestmark = pytest.mark.gpu
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, on_gpu(SAVINGS)])
-@pytest.mark.parametrize("batch", [1, on_gpu(256)])
+
+@pytest.mark.parametrize("contender", [*CONTENDERS, SAVINGS])
+@pytest.mark.parametrize("batch", [1, 256])
 def test_painter_step(measure, held, pipe, contender, batch):
     logits, x_t = (torch.randn(batch, *shape).to(pipe.thinker.H_init) for shape in ((81, 11), (1, 144, 144)))
     t, parts = torch.tensor([50], device=pipe.device), count_parts(pipe.steering, pipe.painter)

@@ -1,19 +1,20 @@
-"""A whole solve: 256 puzzles on the paper's schedule, and one puzzle on a very short one if there is no GPU."""
+"""A whole solve: 256 puzzles on the paper's schedule."""
 
 import pytest
 import torch
 
 from bench.baselines import PaperSolver, SavingSolver
-from bench.contenders import CONTENDERS, OURS, SAVINGS, on_gpu, skip_without_fp8
+from bench.contenders import CONTENDERS, OURS, SAVINGS, skip_without_fp8
 from path_fast import Schedule
 from path_fast.tasks import sudoku
 
+pytestmark = pytest.mark.gpu
 FP8 = "path_fast, FP8 all"
 
 
-@pytest.mark.parametrize("contender", [*CONTENDERS, on_gpu(SAVINGS), on_gpu(FP8)])
+@pytest.mark.parametrize("contender", [*CONTENDERS, SAVINGS, FP8])
 def test_solve(measure, pipe, contender):
-    batch, n_sup, steps = (256, 16, 20) if pipe.device.type == "cuda" else (1, 1, 3)
+    batch, n_sup, steps = 256, 16, 20
     schedule, puzzles = (
         Schedule.standard(n_sup, steps),
         sudoku.render(sudoku.generate(batch)[0]).to(pipe.thinker.H_init),

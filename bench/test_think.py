@@ -1,23 +1,24 @@
-"""One think of the shipped Thinker: 672 blocks, or 42 on a CPU."""
+"""One think of the shipped Thinker: 672 blocks."""
 
 import pytest
 import torch
 
 from bench.baselines import baseline_thinker, plain_thinker
-from bench.contenders import CONTENDERS, OURS, on_gpu, skip_without_fp8
+from bench.contenders import CONTENDERS, OURS, skip_without_fp8
 
-SHAPES = [(16, 81), (37, 81), (64, 81), (256, 81), (768, 81), (256, 144), (64, 266), (32, 916)]
+pytestmark = pytest.mark.gpu
+SHAPES = [(1, 81), (16, 81), (37, 81), (64, 81), (256, 81), (768, 81), (256, 144), (64, 266), (32, 916)]
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
-@pytest.mark.parametrize(("batch", "tokens"), [(1, 81), *(on_gpu(*shape) for shape in SHAPES)])
+@pytest.mark.parametrize(("batch", "tokens"), SHAPES)
 def test_think(measure, pipe, contender, batch, tokens):
     if contender in OURS:
         think = pipe.run_on(OURS[contender]).thinker
     else:
         think = (plain_thinker if contender == "eager" else baseline_thinker)(pipe.thinker)
     time_think(measure, pipe, think, contender, batch, tokens)
-    if pipe.device.type == "cuda" and contender in OURS:
+    if contender in OURS:
         assert pipe.thinker.last_backend.name != "reference"
 
 
@@ -30,7 +31,7 @@ def test_think_in_fp8(measure, pipe, fp8):
 
 def time_think(measure, pipe, think, contender, batch, tokens):
     c = torch.randn(batch, tokens, 512).to(pipe.thinker.H_init)
-    n_sup = 16 if c.is_cuda else 1
+    n_sup = 16
     blocks = n_sup * 3 * 7 * 2
     flops = blocks * batch * tokens * (8 * 512**2 + 6 * 512 * 1536 + 4 * tokens * 512)
     slow = contender == "eager"

@@ -1,0 +1,1 @@
+"""Speed on a CPU, beside the fastest peers."""
