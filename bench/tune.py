@@ -1,6 +1,6 @@
 """Measures which kernel and tile is fastest for each operation of a block, and writes the engine's table.
 
-    python -m bench.tune --out path_fast/engine/plans_sm90.json
+    python -m bench.tune --out path_fast/engine/backends/gpu/plans_sm90.json
 
 A candidate is timed where it will work: inside a graph of whole network calls. Timed alone, it would find its inputs
 in the wrong cache and overlap with the wrong neighbours.

@@ -1,4 +1,4 @@
-"""Loads the CUDA kernels of csrc/, which are for bf16 on sm_90. The library links no libtorch."""
+"""Loads the CUDA kernels of csrc/cuda, which are for bf16 on sm_90. The library links no libtorch."""
 
 import ctypes
 import functools

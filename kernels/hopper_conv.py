@@ -1,4 +1,4 @@
-"""Launcher of csrc/conv.cu: all of `kernels.conv.conv` in one kernel."""
+"""Launcher of csrc/cuda/conv.cu: all of `kernels.conv.conv` in one kernel."""
 
 import ctypes
 

@@ -1,4 +1,4 @@
-"""Launchers of csrc/products.cu. Each has the signature of its Triton twin, so a plan can take either.
+"""Launchers of csrc/cuda/products.cu. Each has the signature of its Triton twin, so a plan can take either.
 
 These also run in FP8, which a `Quantized` weight asks for. The stream must then carry its FP8 copy.
 """
@@ -17,7 +17,7 @@ Matrix = Tensor | Quantized
 
 
 class _Product(ctypes.Structure):
-    """Mirrors `Product` in csrc/dispatch.cuh."""
+    """Mirrors `Product` in csrc/cuda/dispatch.cuh."""
 
     _fields_ = (
         *hopper.QUEUE_FIELDS,

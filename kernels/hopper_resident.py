@@ -1,4 +1,4 @@
-"""Launcher of csrc/resident.cu, which runs a whole recursion with its weights in shared memory."""
+"""Launcher of csrc/cuda/resident.cu, which runs a whole recursion with its weights in shared memory."""
 
 import ctypes
 import math
@@ -17,7 +17,7 @@ _SQUARES = {"stream_squares": 16, "middle_squares": 8}
 
 
 class _Recursion(ctypes.Structure):
-    """Mirrors `Recursion` in csrc/resident/line.cuh."""
+    """Mirrors `Recursion` in csrc/cuda/resident/line.cuh."""
 
     _fields_ = (
         *hopper.QUEUE_FIELDS,

@@ -1,4 +1,4 @@
-"""Where the build of csrc/ lies.
+"""Where the build of csrc/cuda lies.
 
 This folder has no __init__.py on purpose. With one, a program started in the repository would import it in place of
 Hugging Face's package `kernels`, and transformers and diffusers would fail to load.

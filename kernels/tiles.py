@@ -17,7 +17,7 @@ class ProductTile:
 
 @dataclass(frozen=True)
 class HopperTile:
-    """One of the shapes that csrc/products.cu instantiates."""
+    """One of the shapes that csrc/cuda/products.cu instantiates."""
 
     rows: int
     cols: int

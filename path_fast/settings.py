@@ -1,10 +1,13 @@
 """Typed settings, as recipes spell them."""
 
 import pkgutil
-from collections.abc import Callable
+import shlex
+import sys
+from collections.abc import Callable, Collection
+from importlib.metadata import entry_points
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -17,7 +20,11 @@ class Plugin(Settings):
     """Settings whose `kind` picks their class.
 
     Tasks, models and objectives are each a family, whose base class names a `home` package. There the kind "two-words"
-    is the class `TwoWords` of the module `two_words`. The kind "module:Class" is a class of the user's own.
+    is the class `TwoWords` of the module `two_words`. The kind "module:Class" is a class of the user's own. An
+    installed package can register kinds as entry points of the groups `path_fast.tasks`, `.models` and `.objectives`.
+
+    Importing a module runs it. So stored settings are validated with a context, whose "trusted" lists the only kinds
+    "module:Class" that may be imported besides registered ones.
     """
 
     home: ClassVar[str]
@@ -25,14 +32,26 @@ class Plugin(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _as_its_kind(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+    def _as_its_kind(cls, given: Any, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
         if "home" in vars(cls) and isinstance(given, dict):
-            return cls._member(str(given.get("kind", ""))).model_validate(given)
+            member = cls._member(str(given.get("kind", "")), (info.context or {}).get("trusted"))
+            return member.model_validate(given, context=info.context)
         return validate(given)
 
     @classmethod
-    def _member(cls, kind: str) -> type["Plugin"]:
+    def _member(cls, kind: str, trusted: Collection[str] | None) -> type["Plugin"]:
         name = kind if ":" in kind else f"{cls.home}.{kind.replace('-', '_')}:{kind.title().replace('-', '')}"
+        if ":" in kind or not _is_built_in(cls.home, kind):
+            points = entry_points(group=f"path_fast.{cls.home.rpartition('.')[2]}")
+            if registered := [point.value for point in points if kind in (point.name, point.value)]:
+                name = registered[0]
+            elif ":" not in kind:
+                raise ValueError(f"there is no {cls.__name__.lower()} of kind {kind!r}")
+            elif trusted is not None and kind not in trusted:
+                raise ValueError(
+                    f"the stored kind {kind!r} names code to run. If you trust that code, allow it with "
+                    f"--trust {shlex.quote(kind)} in eval, diagnose, paint or portrait, or make it an entry point"
+                )
         try:
             member = pkgutil.resolve_name(name)
         except (ImportError, AttributeError, ValueError) as error:
@@ -40,3 +59,7 @@ class Plugin(Settings):
         if not (isinstance(member, type) and issubclass(member, cls)) or member is cls:
             raise ValueError(f"{kind!r} is not a subclass of {cls.__name__}")
         return member
+
+
+def _is_built_in(home: str, kind: str) -> bool:
+    return kind.replace("-", "_") in (module.name for module in pkgutil.iter_modules(sys.modules[home].__path__))

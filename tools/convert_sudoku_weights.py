@@ -11,7 +11,7 @@ import torch
 from diffusers import DDIMScheduler, UNet2DModel
 from safetensors.torch import load_file
 
-from path_fast.sampling import PaThPipeline, Steering
+from path_fast.sampling import Adaptive, PaThPipeline, Steering
 from path_fast.sampling.pipeline import SHIPPED
 
 _PYRAMID = "thinker_painter_translator.control_pyramid."
@@ -54,7 +54,7 @@ def main() -> None:
 
     tensors = _load(args.weights, "thinker", "encoder", "adapter")
     tensors["encoder.proj.weight"] = tensors["encoder.proj.weight"].flatten(1)  # a 1 × 1 convolution there
-    steering = Steering(encoder_positions=True)
+    steering = Steering(encoder_positions=True, cpu_precision="int8")
     steering.load_state_dict(tensors)
     painter = UNet2DModel(
         sample_size=144,
@@ -71,7 +71,7 @@ def main() -> None:
     for part in (steering.encoder, steering.adapter, painter):
         part.half()
     scheduler = DDIMScheduler(num_train_timesteps=100, beta_schedule="squaredcos_cap_v2", prediction_type="sample")
-    PaThPipeline(steering, painter, scheduler).save_pretrained(args.out)
+    PaThPipeline(steering, painter, scheduler, cpu_schedule=Adaptive(16, 2, 0.1)).save_pretrained(args.out)
 
 
 if __name__ == "__main__":

@@ -104,4 +104,4 @@ def _borrowed() -> list[int | None]:
         # start again on both sides when they are needed. LLVM's and Intel's runtimes see to that themselves.
         soft_pause = 1
         os.register_at_fork(before=functools.partial(openmp.omp_pause_resource_all, soft_pause))
-    return [ctypes.cast(f, ctypes.c_void_p).value for f in (getattr(openmp, "GOMP_parallel", None), *python)]
+    return [ctypes.cast(f, ctypes.c_void_p).value for f in (getattr(openmp, "GOMP_parallel", 0), *python)]

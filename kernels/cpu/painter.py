@@ -45,6 +45,7 @@ class PainterKernels:
         out = source.x.new_empty(batch, height >> pool, width >> pool, outputs) if out is None else out
         blocks = 0 if pool else math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
         moments = out.new_empty(batch, blocks, 2, outputs)
+        assert layer.bias is not None
         bias = layer.bias if extra_bias is None else extra_bias + layer.bias
         arguments = api.Conv(
             self._filter(layer.weight, stride),

@@ -43,7 +43,8 @@ class Answer(NamedTuple):
         # The checksum keeps a later run into the same folder from replacing a different picture.
         path = folder / f"{self.number:04d}-{zlib.crc32(self.image.numpy().tobytes()):08x}.png"
         with refusing(OSError, about="--out"):
-            sudoku.write_picture(self.image, path)
+            if not path.is_file():  # it is this very picture, unless somebody has worked on it since
+                sudoku.write_picture(self.image, path)
         return path
 
 

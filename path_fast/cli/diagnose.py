@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from .._files import check_target
 from . import options
 
 Diagnostic = StrEnum("Diagnostic", "violations recovery probe reset allocation stop")
@@ -22,6 +23,8 @@ def diagnose(
     limit: Annotated[int | None, typer.Option(min=1, help="Test puzzles. [default: 256, or 16 on a CPU]")] = None,
     data: options.RunData = None,
     overrides: options.Overrides = None,
+    trust: options.Trust = None,
+    overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
     batch: options.Batch = None,
     device: options.Device = None,
@@ -39,7 +42,9 @@ def diagnose(
         from ..sampling.pipeline import SHIPPED
         from ..training.trained import Trained
 
-        models = [Trained(each, overrides or (), data) for each in filter(None, (folder or SHIPPED, baseline))]
+        models = [
+            Trained(each, overrides or (), data, trust or ()) for each in filter(None, (folder or SHIPPED, baseline))
+        ]
         first, *others = subjects = [Subject(model, place, precision, backend) for model in models]
         for other in others:
             if other.pipe is not None or first.pipe is None:
@@ -51,6 +56,8 @@ def diagnose(
         for name, cause in causes.items():
             if cause and only:
                 raise ValueError(f"--only {name}: {cause}")
+            for suffix in () if cause else (".json", ".png"):
+                check_target(out / f"{name}{suffix}", overwrite)
 
         sitting = Sitting(first.task.exam(first.data, "test"), limit or usual, batch or usual, seed)
         out.mkdir(parents=True, exist_ok=True)

@@ -24,26 +24,29 @@ def evaluate(
     tries: Annotated[int, typer.Option(min=1, help="Also mark so many answers a puzzle, as in exact@5.")] = 1,
     profiles: Annotated[bool, typer.Option("--profiles", help="Also print accuracy by cell, or by step.")] = False,
     card: Annotated[bool, typer.Option("--card", help="Add the result to the model's README.")] = False,
+    overwrite: options.Overwrite = False,
+    trust: options.Trust = None,
     seed: options.Seed = 0,
     batch: options.Batch = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     backend: options.Backend = "auto",
+    precision: options.Precision = None,
 ) -> None:
     """Measure a model's accuracy, with 95% intervals."""
     from ..sampling.pipeline import SHIPPED
     from ..training.card import shown
     from ..training.trained import Trained
 
-    place, precision = options.device_and_dtype(device, dtype)
+    place, floats = options.device_and_dtype(device, dtype)
     with options.refusing(*options.RUN_ERRORS):
         flags = {"breadth": breadth, "choose": choose, "check": check and "true"}
         efforts = [f"effort.{name}={value}" for name, value in flags.items() if value]
-        trained = Trained(folder or SHIPPED, [*(overrides or ()), *efforts], data)
-        if card and trained.record is None:
-            raise ValueError("--card needs a model that `path-fast train` made")
+        trained = Trained(folder or SHIPPED, [*(overrides or ()), *efforts], data, trust or ())
+        if card:
+            trained.check_card(overwrite)
         batch = batch or options.usual_batch(place, trained.recipe.effort.breadth)
-        result = trained.evaluate(place, precision, backend, split, limit, batch, seed, tries)
+        result = trained.evaluate(place, floats, backend, split, limit, batch, seed, tries, precision)
         if as_json:
             typer.echo(json.dumps(result))
         else:
@@ -55,7 +58,7 @@ def evaluate(
             for name, shares in result["profiles"].items() if profiles else ():
                 typer.echo(f"{name.replace('_', ' ')}, in percent\n{_grid(shares, square=name.endswith('cell'))}")
         if card:
-            trained.add_to_card(result)
+            trained.add_to_card(result, overwrite)
 
 
 def _by_group(by: str, groups: dict[str, Any], names: list[str]) -> str:

@@ -19,7 +19,8 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. [default:
 Dtype = Annotated[
     Literal["bfloat16", "float16", "float32"] | None, typer.Option(help="[default: bfloat16 on a GPU, else float32]")
 ]
-Backend = Annotated[Literal["auto", "cpu", "cuda", "triton", "reference"], typer.Option(help="Which kernels run.")]
+BackendName = Literal["auto", "cpu", "cuda", "triton", "reference"]
+Backend = Annotated[BackendName, typer.Option(help="Which kernels run.")]
 Graphs = Annotated[bool, typer.Option(help="Without CUDA graphs, a profiler shows every range and launch.")]
 Fp8 = Annotated[Literal["mlp", "all"] | None, typer.Option(help="Run these products in FP8. It changes results.")]
 Precision = Annotated[
@@ -43,6 +44,11 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="FIELD=VALUE", help="Change the task or the effort, as in effort.n_sup=32."),
 ]
+Trust = Annotated[
+    list[str] | None,
+    typer.Option(metavar="MODULE:CLASS", help="Let the model import this class of your own, which runs its code."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there already.")]
 Batch = Annotated[int | None, typer.Option(min=1, help="Puzzles at a time. [default: 256, or 16 on a CPU]")]
 
 GPU_BATCH, CPU_BATCH = 256, 16

@@ -11,8 +11,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from .._files import check_target, writing
+from .._pictures import SUFFIXES
 from ..tasks import PictureTask
-from ..tasks._images import SUFFIXES, open_picture, to_bytes, to_picture
+from ..tasks._images import open_picture, to_bytes, to_picture
 from . import options
 
 
@@ -22,24 +23,26 @@ def paint(
     out: Annotated[Path, typer.Option(help="The folder for the answers, each a PNG with its puzzle's name and size.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier answers.")] = False,
     overrides: options.Overrides = None,
+    trust: options.Trust = None,
     seed: options.Seed = 0,
     batch: options.Batch = None,
     device: options.Device = None,
     dtype: options.Dtype = None,
     backend: options.Backend = "auto",
+    precision: options.Precision = None,
 ) -> None:
     """Paint the answers to new puzzle pictures, with a model of any picture task."""
     from ..training.models import Candidates
     from ..training.trained import Trained
 
-    place, precision = options.device_and_dtype(device, dtype)
+    place, floats = options.device_and_dtype(device, dtype)
     with options.refusing(*options.RUN_ERRORS), torch.no_grad():
         jobs = _jobs(puzzles, out, overwrite)
-        trained = Trained(folder, overrides or ())
+        trained = Trained(folder, overrides or (), trusted=trust or ())
         recipe, task = trained.recipe, trained.recipe.task
         if not isinstance(task, PictureTask) or hasattr(task, "objects"):
             raise ValueError(f"{folder} holds {recipe.name}, whose puzzles are not pictures")
-        answer = recipe.model.answerer(trained.network(place, backend), recipe.effort, precision)
+        answer = recipe.model.answerer(trained.network(place, backend, precision), recipe.effort, floats)
         batch = batch or options.usual_batch(place, recipe.effort.breadth)
         torch.manual_seed(seed)
         for start in tqdm(range(0, len(jobs), batch), unit="batch", leave=False, disable=None):
@@ -75,7 +78,11 @@ def _pictures(given: Path) -> Iterator[Path]:
         given.stat()
         yield given
         return
-    found = [file for file in sorted(given.iterdir()) if file.suffix.lower() in SUFFIXES and file.name[0] != "."]
+    entries = sorted(given.iterdir())
+    found = [file for file in entries if file.suffix.lower() in SUFFIXES and file.name[0] != "." and not file.is_dir()]
     if not found:
         raise ValueError(f"{given} has no pictures")
+    for entry in sorted({*entries} - {*found}):
+        cause = "a folder" if entry.is_dir() else "hidden" if entry.name[0] == "." else "not named as a picture"
+        typer.echo(f"{entry} is passed over: it is {cause}", err=True)
     yield from found

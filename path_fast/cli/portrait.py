@@ -25,6 +25,8 @@ def portrait(
     seed: options.Seed = 0,
     data: options.RunData = None,
     device: options.Device = None,
+    trust: options.Trust = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Animate a symbolic model's guesses, beside the phase portrait of its state."""
     from ..diagnostics.portrait import follow, frames
@@ -32,10 +34,10 @@ def portrait(
 
     place = options.device_and_dtype(device, None)[0]
     with options.refusing(*options.RUN_ERRORS):
-        check_target(out, overwrite=False)
+        check_target(out, overwrite)
         if importlib.util.find_spec("matplotlib") is None:
             raise ValueError("drawing takes `pip install matplotlib`")
-        trained = Trained(folder, data_folder=data)
+        trained = Trained(folder, data_folder=data, trusted=trust or ())
         trm, task = trained.network(place), trained.recipe.task
         if not (isinstance(trm, TRM) and isinstance(task, SymbolTask) and task.blank is not None):
             raise ValueError("a portrait is of a TRM that fills in the blanks of a grid")
@@ -45,6 +47,6 @@ def portrait(
         torch.manual_seed(seed)
         first, *rest = frames(follow(trm, task, exam, puzzle - 1, starts, steps), task)
         durations = [_FRAME_MILLISECONDS] * len(rest) + [_LAST_FRAME_MILLISECONDS]
-        with writing(out) as staged:
+        with writing(out, overwrite) as staged:
             first.save(staged, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
     typer.echo(out)

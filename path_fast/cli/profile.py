@@ -33,6 +33,7 @@ def profile(
     n_sup: Annotated[int | None, typer.Option(min=1, help="Supervision steps. [default: 16, or 1 on a CPU]")] = None,
     trace: Annotated[Path | None, typer.Option(help="The Chrome trace. [default: a new file in this folder]")] = None,
     bare: Annotated[bool, typer.Option("--bare", help="Only mark one warm run for a profiler outside.")] = False,
+    overwrite: options.Overwrite = False,
     model: options.Model = None,
     settings: options.Settings = None,
     device: options.Device = None,
@@ -45,7 +46,7 @@ def profile(
     """Time each kernel on random input, write a Chrome trace, and print the perf and Nsight commands for it."""
     chosen, floats = options.device_and_dtype(device, dtype)
     trace = trace or next(path for n in itertools.count(1) if not (path := Path(f"trace-{n}.json")).exists())
-    check_target(trace, overwrite=True)
+    check_target(trace, overwrite)
     how = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
     subject = loading.placed(loading.load(model, settings), chosen, floats, **how)
     on_gpu = chosen.type == "cuda"
@@ -82,7 +83,7 @@ def profile(
     depth = "" if work == "painter" else f", n_sup {n_sup}"
     typer.echo(f"{work} at batch {batch}{depth}, on {place}: backend {ran_on.name}, {numbers}")
     typer.echo(f"\n{_table(rows, on_gpu)}")
-    with writing(trace) as staged:
+    with writing(trace, overwrite) as staged:
         profiled.export_chrome_trace(str(staged))
         if not staged.exists():  # the profiler only logs its failure
             raise OSError("the trace could not be written; is the disk full?")

@@ -6,6 +6,7 @@ import itertools
 import sys
 import time
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,6 +16,7 @@ import typer
 from torch import Tensor
 from tqdm import tqdm
 
+from .._files import check_target
 from ..engine.breadth import Choice, widened
 from ..interop import TRM
 from ..tasks import sudoku
@@ -25,9 +27,7 @@ from .answers import Answer
 def solve(
     source: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[FILE_OR_PUZZLE]", help="A puzzle file, a PNG or JPEG, 81 cells, or - for standard input."
-        ),
+        typer.Argument(metavar="[FILE_OR_PUZZLE]", help="A puzzle file, a picture, 81 cells, or - for standard input."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a puzzle.")] = False,
     out: Annotated[Path | None, typer.Option(help="Write each painted picture into this folder.")] = None,
@@ -68,28 +68,33 @@ def solve(
         Path | None,
         typer.Option(metavar="FILE.gif", help="Film the first puzzle's picture, beside what the Thinker believes."),
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Draw Sudoku puzzles, paint their solutions, and read the painted pictures. A symbolic model gets the digits."""
+    places = [options.device_and_dtype(device, dtype) for device in _device_names(devices)]
+    # The CPU engine gains nothing from more than a puzzle a thread, and a small batch gives its answers sooner.
+    rows = options.GPU_BATCH if places[0][0].type == "cuda" else min(options.CPU_BATCH, max(2, torch.get_num_threads()))
+    batch = batch or max(1, rows // breadth)
     with options.refusing(ValueError):
         if model is not None and model.is_dir():
             _require_sudoku(model)
-        given = inputs.read(source)
+        given = inputs.read(source, batch, limit)
     with options.refusing(ValueError, OSError, about="--animate"):
         if animate is not None and (animate.suffix.lower() != ".gif" or animate.is_dir()):
             raise ValueError(f"expected the name of a .gif file, got {animate}")
         if animate is not None and (breadth > 1 or schedule == "adaptive"):
             raise ValueError("it follows one start on a fixed schedule: no --breadth, and not adaptive")
-    places = [options.device_and_dtype(device, dtype) for device in _device_names(devices)]
+        if animate is not None:
+            check_target(animate, overwrite)
     loaded = loading.load(model, settings, ema)
     copies = [loaded, *(copy.deepcopy(loaded) for _ in places[1:])]
-    how = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
+    how: dict[str, Any] = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
     solvers = [loading.placed(each, *place, **how) for each, place in zip(copies, places, strict=True)]
 
     from ..sampling.spread import spread
 
-    # The CPU engine gains nothing from more than a puzzle a thread, and a small batch gives its answers sooner.
-    rows = options.GPU_BATCH if places[0][0].type == "cuda" else min(options.CPU_BATCH, max(2, torch.get_num_threads()))
-    parts = given.clues[:limit].split(batch or max(1, rows // breadth))
+    unanswered = deque[Tensor]()
+    parts = _noted(given.batches, unanswered)
     torch.manual_seed(seed)  # random starts, and the noise of an equilibrium model
     with options.refusing(*options.RUN_ERRORS):
         if isinstance(solvers[0], TRM):
@@ -109,17 +114,17 @@ def solve(
         else:
             chosen = solvers[0].make_schedule(schedule, steps, n_sup, fixed=breadth > 1 or animate is not None)
             drawn = _drawn(parts, given.picture, seed)
-            results = _painted(solvers, parts, drawn, chosen, sampler, guidance, breadth, choose, animate)
+            results = _painted(solvers, unanswered, drawn, chosen, sampler, guidance, breadth, choose, animate)
     for flag, folder in (("--out", out), ("--animate", animate and animate.parent)):
         if folder is not None:
             with options.refusing(OSError, about=flag):
                 folder.mkdir(parents=True, exist_ok=True)
 
-    started, total, number = time.perf_counter(), sum(map(len, parts)), itertools.count(1)
-    solved_count = checked_count = 0
-    bar = tqdm(total=total, unit="puzzle", leave=False, disable=len(parts) == 1 or None)
-    with options.refusing(*options.RUN_ERRORS), bar:
-        for part, (grids, *details) in zip(parts, results, strict=True):
+    started, number = time.perf_counter(), itertools.count(1)
+    total = solved_count = checked_count = 0
+    with options.refusing(*options.RUN_ERRORS), tqdm(unit=" puzzles", leave=False, disable=None) as bar:
+        for grids, *details in results:
+            total += len(part := unanswered.popleft())
             solved = sudoku.is_solved(widened(part, breadth), grids.flatten(0, 1)).view(-1, breadth)
             answers = [Answer(next(number), *answer) for answer in zip(part, grids, solved, *details, strict=True)]
             bar.write("\n".join(answer.report(as_json, out, check) for answer in answers))
@@ -137,21 +142,28 @@ def solve(
         typer.echo(f"with a rule check choosing among {breadth} starts: {checked_count} of {total}", err=True)
 
 
+def _noted(batches: Iterator[Tensor], unanswered: deque[Tensor]) -> Iterator[Tensor]:
+    """Solving reads ahead of printing, and the batches in between wait in `unanswered`."""
+    for batch in batches:
+        unanswered.append(batch)
+        yield batch
+
+
 def _require_sudoku(folder: Path) -> None:
     """Only a run, or the model that it exported, says what it was trained on."""
     from ..training.export import MODEL, RECORD, locate
 
     if any((place / RECORD).is_file() for place in (folder, folder / MODEL)) and (record := locate(folder)[1]):
-        task, kind = record.recipe["task"], record.recipe["model"]["kind"]
+        task, kind = record.recipe["task"], record.recipe["model"].get("kind")
         if task.get("box") != [3, 3] or kind not in ("painter-thinker", "trm"):
             wanted = "a PaTh or TRM for 9 × 9 Sudoku"
             advice = "paint or eval" if kind in ("painter-thinker", "diffusion") else "eval"
-            raise ValueError(f"{folder} holds {record.recipe['name']}, and not {wanted}: use {advice}")
+            raise ValueError(f"{folder} holds {record.recipe.get('name')}, and not {wanted}: use {advice}")
 
 
 def _painted(
     pipes: Sequence[Any],
-    parts: Sequence[Tensor],
+    unanswered: deque[Tensor],
     drawn: Iterator[Any],
     schedule: Any,
     sampler: str | None,
@@ -166,7 +178,7 @@ def _painted(
     from ..sampling.spread import spread
 
     for pipe in pipes:
-        pipe.set_progress_bar_config(desc="denoising", leave=False, disable=len(parts) > 1 or None)
+        pipe.set_progress_bar_config(desc="denoising", leave=False, position=1, disable=len(pipes) > 1 or None)
         if sampler is not None:
             pipe.scheduler = (DDIMScheduler if sampler == "ddim" else DDPMScheduler).from_config(pipe.scheduler.config)
     judge = sudoku.load_judge().to(pipes[0].device)
@@ -186,7 +198,7 @@ def _painted(
         puzzles, noise = next(drawn)
         images, frames = film(pipes[0], puzzles, schedule, guidance, noise)
         with options.refusing(OSError, about="--animate"):
-            write_gif(frames, parts[0][0], path)
+            write_gif(frames, unanswered[0][0], path)
         return images[:, None], [0] * len(images), [sum(schedule.thinks)] * len(images)
 
     first = [] if animate is None else [filmed(animate)]
@@ -203,7 +215,7 @@ def _device_names(devices: str | None) -> Sequence[str | None]:
 
 
 def _drawn(
-    parts: Sequence[Tensor], picture: Tensor | None, seed: int
+    parts: Iterator[Tensor], picture: Tensor | None, seed: int
 ) -> Iterator[tuple[Tensor, list[torch.Generator]]]:
     """Pictures and their generators. A puzzle gets the same glyphs and noise wherever it stands in its file."""
     glyphs = sudoku.load_glyphs()

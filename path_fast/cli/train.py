@@ -28,30 +28,41 @@ def train(
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Shorten the stages to fit the whole run in this time.")] = None,
     data: DataFolder = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint in --out.")] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint in --out, with its options.")
+    ] = False,
     start_from: Annotated[
         Path | None, typer.Option("--from", help="Begin with an exported model's weights, where its run stopped.")
     ] = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="A few tiny steps on made-up data, as a check.")] = False,
     show: Annotated[bool, typer.Option("--show", help="Print every field of the recipe, and stop.")] = False,
     device: options.Device = None,
-    backend: options.Backend = "auto",
-    graphs: options.Graphs = True,
+    backend: Annotated[options.BackendName | None, typer.Option(help="Which kernels run. [default: auto]")] = None,
+    graphs: Annotated[bool | None, typer.Option("--graphs/--no-graphs", help="CUDA graphs. [default: on]")] = None,
 ) -> None:
     """Train a model. Ctrl-C saves a checkpoint and stops."""
     from ..training import launch
     from ..training.export import MODEL
     from ..training.recipe import load_recipe
+    from ..training.record import Options
+    from ..training.stopping import surviving_a_closed_output
 
     with options.refusing(*options.RUN_ERRORS):
-        budget = [] if minutes is None else [f"minutes={minutes}"]
-        chosen = load_recipe(recipe, [*(overrides or ()), *budget], smoke)
+        kept, was_smoke = launch.started_with(out) if resume and out is not None else (Options(), False)
+        budget, smoke = [] if minutes is None else [f"minutes={minutes}"], smoke or was_smoke
+        how = Options(
+            overrides=[*kept.overrides, *(overrides or ()), *budget],
+            device=device or kept.device,
+            backend=backend or kept.backend,
+            graphs=kept.graphs if graphs is None else graphs,
+        )
+        chosen = load_recipe(recipe, how.overrides, smoke)
         if show:
             return typer.echo(json.dumps(chosen.table(), indent=2))
         if out is None:
             raise ValueError("name a folder for the run with --out")
-        place = options.device_and_dtype(device, None)[0]
-        if chosen.sized_for == "gpu" and place.type == "cpu" and device is None:
+        place = options.device_and_dtype(how.device, None)[0]
+        if chosen.sized_for == "gpu" and place.type == "cpu" and how.device is None:
             smaller = {"sudoku": "sudoku-mini, ", "pictures": "pictures-mini, "}.get(chosen.task.kind, "")
             raise ValueError(
                 f"{chosen.name} is sized for a GPU, and there is none: try {smaller}--smoke, or --device cpu"
@@ -65,13 +76,13 @@ def train(
             place,
             resume=resume,
             start_from=start_from,
-            backend=backend,
-            graphs=graphs,
+            options=how,
             command=shlex.join(["path-fast", *sys.argv[1:]]),
         )
     if os.environ.get("RANK", "0") == "0":
         done = f"{record.position.total_steps} updates in {record.position.seconds / 60:.1f} min"
         ending = f"the model is in {out / MODEL}" if record.complete else "stopped and saved; add --resume to go on"
-        typer.echo(f"{done}: {ending}", err=True)
+        with surviving_a_closed_output():
+            print(f"{done}: {ending}", file=sys.stderr, flush=True)
     if not record.complete:
         raise typer.Exit(_INTERRUPTED)

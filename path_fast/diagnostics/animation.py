@@ -43,18 +43,21 @@ def film(
     def see(thought: ThinkerOutput) -> None:
         logits.append(thought.logits[:1])
 
+    def shown(pictures: Tensor) -> Tensor:
+        return pipe.finished(pictures)[0, 0].float().cpu()
+
     def belief(after: int) -> Tensor:
         code = logits[after - 1]
-        return painter.paint(pipe.painter, pipe.steering.adapter, code, noise.to(code), t)[0, 0].float().cpu()
+        return shown(painter.paint(pipe.painter, pipe.steering.adapter, code, noise.to(code), t))
 
     frames: list[Frame] = []
     for step, moment in enumerate(
         pipe.trace(puzzles, schedule, guidance, generator, think=stepwise(pipe.thinker, see))
     ):
         if step == 0:
-            frames += [Frame(moment.noisy[0, 0].cpu(), belief(n), 0, n) for n in range(1, len(logits) + 1)]
+            frames += [Frame(shown(moment.noisy), belief(n), 0, n) for n in range(1, len(logits) + 1)]
         latest = frames[-1].belief if frames[-1].thought == len(logits) else belief(len(logits))
-        frames.append(Frame(moment.x_t[0, 0].cpu(), latest, step + 1, len(logits)))
+        frames.append(Frame(shown(moment.x_t), latest, step + 1, len(logits)))
     return pipe.finished(moment.x_t), frames
 
 

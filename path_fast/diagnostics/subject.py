@@ -50,6 +50,8 @@ class Subject:
             self._trace = model.tracer(network, effort, dtype)
         else:
             self.pipe = model.pipeline(network, effort, dtype)
+            if tuple(self.pipe.steering.config.pixel_range) != (0, 1):
+                raise ValueError(f"a diagnosis plants pictures in [0, 1], and {trained.folder} has another pixel_range")
             self.schedule: Schedule = self.pipe.make_schedule(effort.schedule or "standard", effort.steps, effort.n_sup)
             self.name, self.steps, self.n_sup = "PaTh", self.schedule.steps, effort.n_sup or self.pipe.thinker.n_sup
 

@@ -9,7 +9,13 @@ from torch.nn.modules import module as every_module
 
 from ..reference import blocks
 
-_BLOCK_PARTS = (blocks.Network, nn.ModuleList, blocks.Block, blocks.Attention, blocks.SwiGLU, blocks.Linear)
+_BLOCK_PARTS = [blocks.Network, nn.ModuleList, blocks.Block, blocks.Attention, blocks.SwiGLU, blocks.Linear]
+
+
+def computes_as_its_base(subclass: type[blocks.Network]) -> type[blocks.Network]:
+    """Marks one of our own that only takes other arguments. Any other subclass may compute something else."""
+    _BLOCK_PARTS.append(subclass)
+    return subclass
 
 
 def bypassed(root: nn.Module, prefix: str, is_known: Callable[[str, nn.Module], bool]) -> str | None:
@@ -21,6 +27,8 @@ def bypassed(root: nn.Module, prefix: str, is_known: Callable[[str, nn.Module], 
     for name, module in root.named_modules(prefix=prefix):
         if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
             return f"{name} has a hook"
+        if "_orig_mod" in module._modules:  # torch.compile's wrapper computes what lies inside it
+            continue
         if not is_known(name, module):
             return f"{name} is of the unknown class {type(module).__name__}"
         if "forward" in module.__dict__:

@@ -10,10 +10,10 @@ import yaml
 from safetensors import SafetensorError, safe_open
 
 from .. import reference
-from .._files import check_target, writing
+from .._files import check_target, latest, writing
 from ..reference.weights import CheckpointError, reading
 from . import trm_exports, trm_files
-from .stored import CONFIG_NAME, File, config_beside, read_contents, section, unwrapped
+from .stored import CONFIG_NAME, File, config_beside, find_weights, read_contents
 from .trm import FILE_NAME, FORMAT, TRM
 
 if TYPE_CHECKING:
@@ -32,11 +32,12 @@ def load_checkpoint(file: File, *, ema: bool | None = None, quiet: bool = False,
     - `ema`: None takes the EMA weights if there are any, True insists on them, and False on the others.
     - `quiet`: no line on standard error about what was taken.
     - `settings`: arguments of `TRM` or `Steering`. They supply what the file cannot tell, and replace what it does.
+      `ignore` lists keys of a fork's config that are unknown here, and that you know to change no result.
     """
-    path = Path(file)
+    path = latest(Path(file))
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file")
-    path = path / "model" if (path / "model").is_dir() else path  # a run of `path-fast train`
+    path = run if (run := latest(path / "model")).is_dir() else path  # a run of `path-fast train`
     if path.is_dir() and not is_pipeline(path) and not (path / FILE_NAME).is_file():
         raise CheckpointError(f"{path}: this folder is not a saved model; name a checkpoint inside it")
     if path.is_dir() or _is_ours(path):
@@ -72,14 +73,14 @@ def _saved_pipeline(path: Path, settings: dict[str, Any]) -> "PaThPipeline":
 
 def _foreign(path: Path, ema: bool | None, settings: dict[str, Any]) -> tuple[Any, list[str]]:
     contents = read_contents(path)
-    state = section(contents, "model_state") or contents
-    if not any(name.startswith("thinker.inner.") for name in unwrapped(state)):
-        trm, remarks = trm_files.read(path, state, ema, settings)
+    stored = find_weights(contents)
+    if not any(name.startswith("thinker.inner.") for name in stored.weights):
+        trm, remarks = trm_files.read(path, contents, stored, ema, settings)
         return trm.eval(), remarks
     from . import path_files  # and with it diffusers, which takes seconds
 
     how = {name: settings.pop(name) for name in _HOW_IT_RUNS if name in settings}
-    pipe, remarks = path_files.read(contents, ema, settings)
+    pipe, remarks = path_files.read(stored, ema, settings)
     return pipe.run_on(**how), remarks
 
 

@@ -1,8 +1,6 @@
 """The PaTh authors' checkpoints: their names and shapes as a pipeline, and back."""
 
 import math
-import warnings
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,7 +10,7 @@ from torch import Tensor, nn
 from ..reference.adapter import Refine
 from ..reference.weights import CheckpointError, fill
 from ..sampling import PaThPipeline, Steering
-from .stored import Weights, require, section, unwrapped, with_ema
+from .stored import Stored, Weights, require, with_ema
 from .trm_files import core_settings
 
 _PAPER = {"h_cycles": 3, "l_cycles": 6, "n_sup": 16, "num_heads": 8, "image_size": 144, "hint": False}
@@ -33,11 +31,9 @@ _UNUSED = ("embed_tokens.", "q_head.", "rotary_emb.")
 _IGNORED = (*(f"thinker.inner.{name}" for name in _UNUSED), "thinker.halt_", f"{_ENCODER}_painter.", _PAINTER)
 
 
-def read(contents: Mapping[str, Any], ema: bool | None, given: dict[str, Any]) -> tuple[PaThPipeline, list[str]]:
+def read(stored: Stored, ema: bool | None, given: dict[str, Any]) -> tuple[PaThPipeline, list[str]]:
     """The pipeline, and remarks on how it was read."""
-    state, which = with_ema(
-        unwrapped(section(contents, "model_state") or contents), section(contents, "ema_state"), ema
-    )
+    state, which = with_ema(stored.weights, stored.shadow, ema)
     hinted = any(name.startswith(_HINTED) for name in state) and f"{_ENCODER}proj.weight" not in state
     weights = Weights({name.replace(_HINTED, _ENCODER): tensor for name, tensor in state.items()})
     if f"{_ENCODER}proj.weight" not in weights or f"{_PYRAMID}conv_in.weight" not in weights:
@@ -64,7 +60,7 @@ def read(contents: Mapping[str, Any], ema: bool | None, given: dict[str, Any]) -
     unet = Weights({name.removeprefix(_PAINTER): w for name, w in weights.items() if name.startswith(_PAINTER)})
     with torch.device("meta"):
         painter = UNet2DModel(sample_size=settings["image_size"], **_painter_config(unet) | settings.pop("painter", {}))
-        steering = Steering.for_painter(painter, **settings)
+        steering = Steering.for_painter(painter, **{"pixel_range": (0.0, 1.0)} | settings)
     fill(painter, unet)
     fill(steering, _steering_weights(weights, steering))
     return PaThPipeline(steering, painter, scheduler), ["PaTh checkpoint", which, *remarks]
@@ -159,8 +155,10 @@ def contents_of(pipe: PaThPipeline) -> dict[str, Any]:
         raise CheckpointError(f"no PaTh with {', '.join(misfits)} is exported in the authors' format")
     if not isinstance(pipe.painter, UNet2DModel):
         raise CheckpointError(f"no PaTh with a {type(pipe.painter).__name__} is exported in the authors' format")
-    if pipe.steering.encoder.positions is not None:
-        warnings.warn("the authors' encoder has no position table, and their loader will skip ours", stacklevel=3)
+    if tuple(config.pixel_range) != (0, 1):
+        raise CheckpointError(f"the authors' pixels lie in [0, 1], and this model's in {list(config.pixel_range)}")
+    if pipe.steering.encoder.positions is not None and pipe.steering.encoder.positions.any():
+        raise CheckpointError("the authors' encoder has no position table, so their code would run another model")
     names = _their_names(pipe.steering)
     state = {names[name]: tensor for name, tensor in pipe.steering.state_dict().items()}
     state |= pipe.painter.state_dict(prefix=_PAINTER)

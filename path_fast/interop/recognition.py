@@ -148,7 +148,9 @@ def _compare(twin: Any, cos_sin: Any, shape: Shape, like: Tensor) -> float:
     def theirs(training: bool, scale: float) -> Tensor:
         if hasattr(twin, "noise_scale"):
             twin.noise_scale = scale
-        return twin.train(training)(state.clone(), injection.clone(), cos_sin=cos_sin).cpu()
+        if not isinstance(out := twin.train(training)(state.clone(), injection.clone(), cos_sin=cos_sin), Tensor):
+            raise PatchError(f"it returns a {type(out).__name__}, where a TRM's core returns one tensor")
+        return out.cpu()
 
     allowed, worst = max(3 * relative_error(plain.cpu(), exact), 1e-5), 0.0
     for training in (False, True):

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..engine import Thinker
+from ..engine.bypass import computes_as_its_base
 from ..reference import State
 from ..reference.blocks import Network, Rope, truncated_normal
 from ..reference.timestep import timestep_features
@@ -21,6 +22,7 @@ from .recognition import host_tables
 from .spatial_optimizer import AdamAtan2, ScheduledOptimizer
 
 
+@computes_as_its_base
 class _Core(Network):
     """Also answers their call, which passes the tables as `cos_sin`."""
 
@@ -65,7 +67,7 @@ class _Inner(Thinker):
 
 
 class SpatialTRM(nn.Module):
-    """Takes the arguments of their class, and `Thinker`'s `backend`, `graphs`, `attention` and `fp8`.
+    """Takes the arguments of their class, and `Thinker`'s `backend`, `graphs`, `attention`, `fp8`, `precision`.
 
     Puzzle embeddings and a timestep for the halting head are refused. No image experiment of the paper has either.
     """

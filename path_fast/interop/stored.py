@@ -8,7 +8,7 @@ import threading
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -113,7 +113,42 @@ def unwrapped(state: Mapping[str, Any]) -> dict[str, Tensor]:
     for name, tensor in tensors.items():
         if tensor.is_meta or tensor.layout != torch.strided or tensor.nbytes > tensor.untyped_storage().nbytes():
             raise CheckpointError(f"{name} does not hold a value for each of its elements")
-    return {_WRAPPERS.sub("", name.replace("_orig_mod.", "")): tensor for name, tensor in tensors.items()}
+    return {_plain(name): tensor for name, tensor in tensors.items()}
+
+
+class Stored(NamedTuple):
+    weights: dict[str, Tensor]
+    shadow: Mapping[str, Any]  # the EMA of some of them; empty if there is none
+    is_wrapped: bool  # they lay under a key, beside other training state
+
+
+def find_weights(contents: Mapping[str, Any]) -> Stored:
+    """A fork may keep a model's weights, and their average, under keys of any name."""
+
+    def is_model(state: object) -> bool:
+        names = (_plain(name) for name in section(state) if isinstance(name, str))
+        return any(name.startswith(("inner.", "lenet.", "thinker.inner.")) for name in names)
+
+    found = {
+        str(key): state
+        for key, value in contents.items()
+        for state in (value, section(value, "shadow"))
+        if is_model(state)
+    }
+    averages = [key for key in found if re.search(r"(?<![a-z])ema(?![a-z])", key.lower())]
+    raw = [key for key in found if key not in averages] or averages
+    for keys in (raw, averages):
+        if len(keys) > 1:
+            raise CheckpointError(f"it is ambiguous: it holds a model under each of {', '.join(keys)}")
+    callbacks = (section(callback, "shadow") for callback in section(contents, "callbacks").values())
+    shadow = found[averages[0]] if averages else next(filter(None, callbacks), None)
+    # An average in a form that is not understood has to be refused, and not passed over.
+    shadow = shadow or section(contents, "ema", "shadow") or section(contents, "ema_state")
+    return Stored(unwrapped(found[raw[0]] if raw else contents), shadow, bool(raw))
+
+
+def _plain(name: str) -> str:
+    return _WRAPPERS.sub("", name.replace("_orig_mod.", ""))
 
 
 def with_ema(

@@ -8,15 +8,15 @@ from typing import Self
 
 import safetensors.torch
 import torch
-from safetensors import safe_open
 from torch import Tensor
 
 from .. import reference
-from .._files import writing
+from .._files import latest, writing
 from ..engine import Thinker
 from ..engine.breadth import Starts, Unrest, scattered, widened
 from ..reference.thinker import depth_of, require_positive
 from ..reference.trm import TRMOutput
+from ..reference.weight_files import checksums, metadata_of, read_checked
 from ..reference.weights import CheckpointError, fill, reading
 from .stored import File
 
@@ -59,20 +59,19 @@ class TRM(reference.TRM):
         config = self.config | depth_of(self.thinker)
         header = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "config": json.dumps(config)}
         with writing(file, overwrite) as staged:
-            staged.write_bytes(safetensors.torch.save(weights, header))
+            staged.write_bytes(safetensors.torch.save(weights, header | checksums(weights)))
 
     @classmethod
     def load(cls, file: File, **settings: object) -> Self:
         """Read a saved file, or a folder's model.safetensors, to the CPU in fp32. `settings` replace stored ones."""
-        path = Path(file, FILE_NAME) if Path(file).is_dir() else Path(file)
+        path = folder / FILE_NAME if (folder := latest(Path(file))).is_dir() else Path(file)
         with reading(path):
-            with safe_open(path, "pt") as stored:
-                header = stored.metadata() or {}
+            header = metadata_of(path)
             if header.get("format") != FORMAT:
                 raise CheckpointError("it was not written by TRM.save; load_checkpoint reads other projects' files")
             if (version := header.get("format_version")) != str(FORMAT_VERSION):
                 raise CheckpointError(f"it has format version {version}, and this release reads {FORMAT_VERSION}")
             with torch.device("meta"):
                 model = cls(**json.loads(header.get("config", "")) | settings)
-            fill(model, safetensors.torch.load_file(path))
+            fill(model, read_checked(path))
         return model

@@ -9,6 +9,7 @@ import torch
 from ..reference import TRM
 from ..reference.thinker import depth_of
 from ..reference.weights import CheckpointError
+from .known_keys import check_keys
 from .stored import CONFIG_NAME, Weights
 from .trm_files import (
     NANO_KEYS,
@@ -74,6 +75,7 @@ def contents_of(model: TRM, family: str) -> tuple[dict[str, Any], dict[str, Any]
 
 def check_agreement(wanted: Mapping[str, Any], found: Mapping[str, Any], model: TRM, family: str) -> None:
     """Refuse a config that is there already, if it would make another model of these weights."""
+    check_keys(found["arch"], nano=False, ignored=())
     ours, theirs = (told_by_arch(config["arch"], family, Weights(model.state_dict())) for config in (wanted, found))
     for name in sorted(ours.keys() & theirs.keys()):
         if ours[name] != theirs[name]:

@@ -12,7 +12,8 @@ from .. import reference
 from ..engine.core import from_axial
 from ..reference.blocks import inner_size
 from ..reference.weights import CheckpointError, fill
-from .stored import CONFIG_NAME, Weights, config_beside, require, section, unwrapped, with_ema
+from .known_keys import check_keys
+from .stored import CONFIG_NAME, Stored, Weights, config_beside, require, section, with_ema
 from .trm import TRM
 
 # Our names, or their beginnings, and theirs. The first that fits wins.
@@ -47,23 +48,27 @@ ROPES = {"rope": "1d", "rope2d": "axial"}
 FAMILIES = ("trm", "hrm", "nano-trm", "eqr")
 
 
-def read(path: Path, contents: Mapping[str, Any], ema: bool | None, given: dict[str, Any]) -> tuple[TRM, list[str]]:
+def read(
+    path: Path, contents: Mapping[str, Any], stored: Stored, ema: bool | None, given: dict[str, Any]
+) -> tuple[TRM, list[str]]:
     """The model, and remarks on how it was read."""
-    state = section(contents, "state_dict") or section(contents, "model")
-    weights = unwrapped(state or contents)
+    weights, shadow, is_wrapped = stored
     nano = any(name.startswith("lenet.") for name in weights)
     if not nano and not any(name.startswith("inner.") for name in weights):
         seen = f"its first weight is {next(iter(weights))}" if weights else "it holds no weights"
         raise CheckpointError(f"it is not a checkpoint of TRM, HRM, nano-trm, EqR or PaTh: {seen}")
-    config = section(contents, "hyper_parameters") if nano else section(contents, "config") or config_beside(path)
+    own = section(contents, "hyper_parameters" if nano else "config")
+    config = own if nano or section(own, "arch") else config_beside(path)
+    ignored = given.pop("ignore", ())
+    check_keys(
+        config if nano else section(config, "arch"), nano, ignored.split(",") if isinstance(ignored, str) else ignored
+    )
 
-    shadows = [section(callback, "shadow") for callback in section(contents, "callbacks").values()]
-    shadow = section(contents, "ema", "shadow") or next(filter(None, shadows), {})
-    if not state and config.get("ema"):  # official training saves the averaged copy, and no other
+    if not is_wrapped and config.get("ema"):  # official training saves the averaged copy, and no other
         if ema is False:
             raise CheckpointError(f"it holds only EMA weights, as {CONFIG_NAME} says")
         which = f"EMA weights taken: the file holds no others, as {CONFIG_NAME} says"
-    elif not state and not config and not ema:
+    elif not is_wrapped and not config and not ema:
         which = "its one set of weights taken, which may or may not be the EMA"
     else:
         weights, which = with_ema(weights, shadow, ema)
@@ -97,6 +102,8 @@ def told_by_arch(arch: Mapping[str, Any], family: str, weights: Weights) -> dict
         if arch.get(key, value) != value:
             raise CheckpointError(f"its config has {key} {arch[key]}, but its weights have {value}")
     told = {ours: arch[key] for ours, key in OFFICIAL_KEYS.items() if key in arch}
+    if arch.get("halt_max_steps_eval") is not None:
+        told["n_sup"] = arch["halt_max_steps_eval"]
     if "pos_encodings" in arch:
         told["rope"] = ROPES.get(arch["pos_encodings"])
     if told.get("rope") == "axial" and arch.get("board_height") and arch.get("board_width"):

@@ -13,11 +13,13 @@ class Hint(NamedTuple):
     painter: Any
     threshold: int  # a picture that is cleaner than this timestep is noised again first
     signal: float  # the scheduler's ᾱ there
-    latent: bool  # pixels are clamped, and latents are not
+    bounds: tuple[float, ...] | None  # pixels are clamped, and latents are not
+    text: Tensor | None = None  # for a conditional Painter, with batch 1
 
     @torch.no_grad()
     def __call__(self, x_t: Tensor, t: Tensor, noise: Tensor) -> Tensor:
         noised = (math.sqrt(self.signal) * x_t + math.sqrt(1 - self.signal) * noise).to(x_t.dtype)
         x = torch.where((t < self.threshold).view(-1, 1, 1, 1), noised, x_t)
-        guess = unsteered(self.painter, x, t.clamp(min=self.threshold))[:, : x_t.shape[1]]
-        return guess if self.latent else guess.clamp(0, 1)
+        text = None if self.text is None else self.text.expand(len(x), -1, -1)
+        guess = unsteered(self.painter, x, t.clamp(min=self.threshold), text)[:, : x_t.shape[1]]
+        return guess if self.bounds is None else guess.clamp(*self.bounds)

@@ -7,6 +7,7 @@ from diffusers.image_processor import VaeImageProcessor
 from PIL.Image import Image
 from torch import Tensor
 
+from .._pictures import as_shown
 from .denoise import Generators
 from .steering import Steering
 
@@ -37,11 +38,9 @@ def _from_pil(given: Image | Sequence[Image], shape: tuple[int, ...]) -> Tensor:
             raise TypeError(f"puzzles are one tensor, or PIL pictures; got {type(picture).__name__}")
         if picture.size != shape[1:]:
             raise ValueError(f"pictures must be {shape[1]} × {shape[2]}, got {picture.width} × {picture.height}")
-        if picture.mode.startswith(("I", "F")):  # PIL would clip them to 8 bits, and not scale them
-            raise ValueError(f"pictures must have 8 bits a channel, got mode {picture.mode!r}")
     grey = shape[0] == 1
     reader = VaeImageProcessor(False, do_normalize=False, do_convert_grayscale=grey, do_convert_rgb=not grey)
-    return reader.preprocess(pictures) if pictures else torch.empty(0, *shape)
+    return reader.preprocess([*map(as_shown, pictures)]) if pictures else torch.empty(0, *shape)
 
 
 def check_generators(generator: Generators, puzzles: int) -> None:

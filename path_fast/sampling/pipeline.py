@@ -33,6 +33,7 @@ from ..engine.canvas import PARTS, Canvas
 from ..engine.devices import default_device, default_dtype
 from ..engine.errors import SlowPathWarning
 from ..reference import State, ThinkerOutput
+from ..reference.painter import is_conditional
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
 from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
@@ -205,7 +206,10 @@ class PaThPipeline(DiffusionPipeline):
         scheduler, job = self._begin(schedule.steps), self._job(puzzles, generator)
         x_t = job.noise
         if draft is not None:
-            schedule, x_t = joining_late(schedule, draft[1]), join_late(scheduler, *draft, job.noise)
+            (black, white), (pictures, skipped) = self.steering.config.pixel_range, draft
+            if pictures.is_floating_point() and not self.steering.config.objects:
+                pictures = black + (white - black) * pictures
+            schedule, x_t = joining_late(schedule, skipped), join_late(scheduler, pictures, skipped, job.noise)
         ((_, steer, _),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self._think_null)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
@@ -259,12 +263,21 @@ class PaThPipeline(DiffusionPipeline):
                 f"the steering is {weight.dtype} on {weight.device}, and the Painter {self._dtype} on "
                 f"{self.painter.device}: call pipe.to(device, dtype)"
             )
+        has_text = "encoder_hidden_states" in self.painter_conditions
+        if is_conditional(self.painter) and not (
+            has_text or self.steering.config.objects
+        ):  # scenes are trained without
+            raise ValueError(
+                "this Painter is conditional: set pipe.painter_conditions['encoder_hidden_states'] to its text, "
+                "(1, tokens, width). Zeros of (1, 1, width) stand for none"
+            )
         with_variance = self.painter is not None and self.painter.config.out_channels != self.steering.picture_shape[0]
         return scheduler_for(self.scheduler, steps, with_variance)
 
     def finished(self, x: Tensor) -> Tensor:
-        """As a call returns it: pixels are clamped, and a scene's latents are not."""
-        return x if self.steering.config.objects else x.clamp(0, 1)
+        """As a call returns it: pixels are brought to [0, 1], and a scene's latents stay as they are."""
+        black, white = self.steering.config.pixel_range
+        return x if self.steering.config.objects else ((x - black) / (white - black)).clamp(0, 1)
 
     def make_schedule(
         self,
@@ -311,7 +324,7 @@ class PaThPipeline(DiffusionPipeline):
             return tensor.to(self.device, self._dtype if tensor.is_floating_point() else None)
 
         conditions = pytree.tree_map_only(Tensor, placed, self.painter_conditions)
-        hint = self.steering.make_hint(self.painter, self.scheduler)
+        hint = self.steering.make_hint(self.painter, self.scheduler, conditions.get("encoder_hidden_states"))
         return Canvas(self.steering.encoder, self.steering.adapter, self.painter, conditions, hint)
 
     def _canvas(self, batch: int, graphs: bool = True) -> AbstractContextManager[Canvas]:

@@ -1,11 +1,15 @@
 """Everything of a PaTh but its Painter, as one diffusers model. Saved pipelines name this module: it must not move."""
 
 import inspect
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
+import torch
 from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
+from torch import Tensor, nn
 
 from ..engine import Thinker
 from ..engine.backends import Options
@@ -13,6 +17,7 @@ from ..reference import Adapter, Encoder
 from ..reference.couplings import ChannelAdapter, PatchHead, TokenAdapter
 from ..reference.hint import Hint
 from ..reference.scene_encoder import PLACE_COLUMNS, SceneEncoder
+from .parts import read_part
 
 FORMAT_VERSION = 1
 
@@ -24,6 +29,7 @@ class Steering(ModelMixin, ConfigMixin):
       patch a token; "concat"; or "none", for a Thinker that paints by itself.
     - `objects`: the slots and features of a scene. Puzzles are then scenes, and pictures are a VAE's latents.
     - `hint`: the threshold of the x0 hint, which the encoder then sees in place of x_t.
+    - `pixel_range`: black and white, as the Painter has them. The pipeline takes and gives [0, 1] whatever this is.
     - `cpu_precision`: "int8" makes that the Thinker's default on a CPU, for a model that loses nothing by it.
     """
 
@@ -58,9 +64,12 @@ class Steering(ModelMixin, ConfigMixin):
         objects: Sequence[int] | None = None,
         hint: int | None = None,
         cpu_precision: str | None = None,
+        pixel_range: Sequence[float] = (0.0, 1.0),
     ) -> None:
         super().__init__()
         _check_version(format_version)
+        if len(pixel_range) != 2 or not pixel_range[0] < pixel_range[1]:
+            raise ValueError(f"pixel_range must be the values of black and of white, in that order; got {pixel_range}")
         if hint is not None and (coupling in ("concat", "none") or not encoder_sees_x_t):
             raise ValueError("a hint needs a Painter that can run unsteered, and an encoder that sees x_t")
         slots, features = objects or (0, 0)
@@ -104,36 +113,58 @@ class Steering(ModelMixin, ConfigMixin):
         objects = self.config.objects
         return (objects[0], objects[1] + PLACE_COLUMNS) if objects else self.picture_shape
 
-    def make_hint(self, painter: Any, scheduler: Any) -> Hint | None:
+    def make_hint(self, painter: Any, scheduler: Any, text: Tensor | None = None) -> Hint | None:
         if (threshold := self.config.hint) is None:
             return None
         if (kind := scheduler.config.prediction_type) != "sample":
             raise ValueError(f"a hint needs a Painter that predicts the clean picture, not prediction_type={kind!r}")
         if not 0 <= threshold < len(scheduler.alphas_cumprod):
             raise ValueError(f"the hint's threshold must be one of the {len(scheduler)} timesteps, got {threshold}")
-        return Hint(painter, threshold, float(scheduler.alphas_cumprod[threshold]), bool(self.config.objects))
+        bounds = None if self.config.objects else tuple(self.config.pixel_range)
+        return Hint(painter, threshold, float(scheduler.alphas_cumprod[threshold]), bounds, text)
 
     @classmethod
     def for_painter(cls, painter: Any, **settings: Any) -> Self:
-        """A new one with the shapes of a `UNet2DModel` or `UNet2DConditionModel`. `settings` are the constructor's."""
+        """A new one with the shapes of a `UNet2DModel` or `UNet2DConditionModel`. `settings` are the constructor's.
+
+        Pixels are in [−1, 1], as diffusers has them. Until it is trained, it leaves the Painter's pictures as they are.
+        """
         config = painter.config
         size = settings.get("image_size", config.sample_size)
         sides = {size} if isinstance(size, int) else set(size or ())
         if len(sides) != 1:
             raise ValueError(f"pictures are square, and this Painter's sample_size is {size}: give image_size")
         shapes = {"image_channels": config.in_channels, "painter_widths": tuple(config.block_out_channels)}
-        shapes |= {"painter_layers_per_block": config.layers_per_block}
+        shapes |= {"painter_layers_per_block": config.layers_per_block, "pixel_range": (-1.0, 1.0)}
         steering = cls(**shapes | settings | {"image_size": sides.pop()})
         check_fit(steering, painter)
+        if isinstance(steering.adapter, Adapter):  # the one term that passes through no zero convolution
+            for parameter in steering.adapter.timestep_mlp.mix.parameters():
+                nn.init.zeros_(parameter)
         return steering
 
+    @classmethod
+    def from_pretrained(
+        cls,
+        pretrained_model_name_or_path: str | os.PathLike[str],
+        *,
+        subfolder: str | None = None,
+        dtype: torch.dtype | None = None,
+        torch_dtype: torch.dtype | None = None,
+        variant: str | None = None,
+    ) -> Self:
+        """Read a local folder, as `PaThPipeline.from_pretrained` reads this part."""
+        return read_part(
+            "steering", cls, Path(pretrained_model_name_or_path, subfolder or ""), dtype or torch_dtype, variant
+        )
 
-def check_stored_settings(config: Mapping[str, Any]) -> None:
-    """diffusers would drop a setting that it does not know, and build another model."""
-    _check_version(config.get("format_version"))
-    known = inspect.signature(Steering.__init__).parameters
-    if unknown := [name for name in config if name not in known and not name.startswith("_")]:
-        raise ValueError(f"this release does not know the setting {unknown[0]}")
+    @staticmethod
+    def check_stored_settings(config: Mapping[str, Any]) -> None:
+        """diffusers would drop a setting that it does not know, and build another model."""
+        _check_version(config.get("format_version"))
+        known = inspect.signature(Steering.__init__).parameters
+        if unknown := [name for name in config if name not in known and not name.startswith("_")]:
+            raise ValueError(f"this release does not know the setting {unknown[0]}")
 
 
 def _check_version(version: object) -> None:

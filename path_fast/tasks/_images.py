@@ -4,14 +4,13 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
+from .._pictures import FORMATS, as_shown
 from .data import DataError
 from .protocol import Layout
 
-FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 MAX_SIDE = 8192
 
 
@@ -21,9 +20,7 @@ def open_picture(source: Path | IO[bytes], name: object) -> Image.Image:
         with Image.open(source, formats=FORMATS) as picture:
             if max(picture.size) > MAX_SIDE:
                 raise ValueError(f"{picture.width} × {picture.height} pixels, and a side may have {MAX_SIDE}")
-            if getattr(picture, "is_animated", False) and picture.format != "MPO":  # a camera's JPEG with a preview
-                raise ValueError("it has several frames")
-            return _as_rgb(ImageOps.exif_transpose(picture))
+            return as_shown(picture)
     except UnidentifiedImageError:
         raise DataError(f"{name} is not a picture in one of the formats {', '.join(FORMATS)}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
@@ -41,13 +38,3 @@ def to_picture(image: Tensor) -> Image.Image:
     """From (channels, height, width) in [0, 1]."""
     pixels = image.detach().cpu().float().nan_to_num().clamp(0, 1).mul(255).round().byte()
     return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
-
-
-def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode in ("I", "F"):
-        raise ValueError("its 32-bit values have no known range; save it with 8 or 16 bits")
-    if picture.mode.startswith("I;16"):  # Pillow clips these when it converts them
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")

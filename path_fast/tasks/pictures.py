@@ -12,7 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 from pydantic import Field
 
-from ._images import FORMATS, SUFFIXES, open_picture
+from .._pictures import FORMATS, SUFFIXES
+from ._images import open_picture
 from .data import Data, DataError
 from .pairs import Pair, Pairs, PairTask
 from .protocol import Split

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 from torch import Tensor
 
 from .._files import SCRATCH_PREFIX, staging
+from ..reference.weight_files import checksums, metadata_of, read_checked
 from ..tasks import Data
 from .record import Record, RunError
 
@@ -30,7 +31,7 @@ class Checkpoint(NamedTuple):
         data_folder = "" if self.data.folder is None else str(self.data.folder.resolve())
         with staging(folder) as scratch:
             header = {"record": self.record.model_dump_json(), "data_folder": data_folder}
-            save_file(tensors, scratch / CHECKPOINT, header)
+            save_file(tensors, scratch / CHECKPOINT, header | checksums(tensors))
 
     @classmethod
     def load(cls, folder: Path, tensors: bool = True) -> Self:
@@ -38,11 +39,9 @@ class Checkpoint(NamedTuple):
         if not path.is_file():
             raise RunError(f"{folder} has no {CHECKPOINT} to resume from; --from continues an exported model")
         try:
-            with safe_open(path, "pt") as file:
-                header = file.metadata() or {}
-            stored = load_file(path) if tensors else {}
-        except SafetensorError as error:
-            raise RunError(f"{path} is damaged: {error}") from error
+            header, stored = metadata_of(path), read_checked(path) if tensors else {}
+        except (SafetensorError, ValueError) as error:
+            raise RunError(f"{path} is damaged: {str(error).removeprefix('it is damaged: ')}") from error
         record, data_folder = Record.parse(header.get("record", ""), path), header.get("data_folder")
         network, step = (
             {name.removeprefix(part): tensor for name, tensor in stored.items() if name.startswith(part)}

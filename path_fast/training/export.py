@@ -6,30 +6,50 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from .._files import staging
+from .._files import SCRATCH_PREFIX, latest, replacing, staging
 from ..interop.trm import FILE_NAME
+from ..reference.weight_files import unsharded
 from .card import card
-from .models import Model
+from .models import Effort, Model
 from .record import Record, RunError
 
-MODEL, RECORD = "model", "training.json"
+MODEL, RECORD, CARD = "model", "training.json", "README.md"
 
 
 def export(model: Model, network: nn.Module, record: Record, folder: Path) -> None:
-    with staging(folder, last=RECORD) as scratch:
-        model.save(copy.deepcopy(network).to("cpu", torch.bfloat16), record.as_recipe().effort, scratch)
-        describe(record, scratch)
+    """The folder is the old model or the new at every moment. What a user has put there stays, a README included."""
+    is_edited = has_own_readme(latest(folder))
+
+    def is_outdated(file: Path) -> bool:
+        """A file of ours, or a shard of one, that a save in other shards has left."""
+        return file.parts[0].startswith((SCRATCH_PREFIX, ".new-save")) or unsharded(file) in written
+
+    with replacing(folder, is_outdated) as scratch:
+        model.save(copy.deepcopy(network).to("cpu", torch.bfloat16), Effort(**record.recipe["effort"]), scratch)
+        describe(record, scratch, with_card=not is_edited)
+        written = {unsharded(file.relative_to(scratch)) for file in scratch.rglob("*")}
 
 
-def describe(record: Record, folder: Path) -> None:
+def describe(record: Record, folder: Path, with_card: bool = True) -> None:
     with staging(folder, last=RECORD) as scratch:
         (scratch / RECORD).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
-        (scratch / "README.md").write_text(card(record), encoding="utf-8")
+        if with_card:
+            (scratch / CARD).write_text(card(record), encoding="utf-8")
+
+
+def has_own_readme(folder: Path) -> bool:
+    """Whether it has a README that is not just what its record gives."""
+    if not (folder / CARD).is_file():
+        return False
+    try:
+        return (folder / CARD).read_text("utf-8") != card(Record.parse((folder / RECORD).read_bytes(), folder / RECORD))
+    except (OSError, ValueError):
+        return True
 
 
 def locate(folder: Path) -> tuple[Path, Record | None]:
     """The model in a run's folder, or `folder` itself. A pipeline that was saved by other means has no record."""
-    folder = folder / MODEL if (folder / MODEL).is_dir() else folder
+    folder = inside if (inside := latest(folder / MODEL)).is_dir() else latest(folder)
     if (folder / RECORD).is_file():
         return folder, Record.parse((folder / RECORD).read_bytes(), folder / RECORD)
     if not (folder / "model_index.json").is_file():

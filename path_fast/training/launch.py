@@ -1,5 +1,6 @@
 """The three ways to begin: afresh, from a checkpoint, or from an exported model."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -9,8 +10,8 @@ from ..tasks import Data
 from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
 from .loop import Run
-from .recipe import Recipe, Table
-from .record import Position, Record, RunError, Stint
+from .recipe import Recipe, Table, kinds_in
+from .record import Options, Position, Record, RunError, Stint
 from .team import joined
 from .trained import Trained
 
@@ -35,8 +36,7 @@ def train(
     *,
     resume: bool = False,
     start_from: Path | None = None,
-    backend: str = "auto",
-    graphs: bool = True,
+    options: Options | None = None,
     command: str = "",
 ) -> Record:
     if resume and start_from:
@@ -47,10 +47,10 @@ def train(
         if team.leads:
             stack.enter_context(claimed(out, resume))
         checkpoint = Checkpoint.load(out) if resume else None
-        record = Record(recipe=recipe.table(), made_up=data.made_up)
+        record = Record(recipe=recipe.table(), made_up=data.made_up, options=(options := options or Options()))
         if checkpoint:
             _require_same(checkpoint.record, record, out)
-            if checkpoint.record.complete and _is_exported(checkpoint.record, out):
+            if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
             data = data if data.folder else checkpoint.data
         weights, earlier = locate(start_from) if start_from else (None, checkpoint and checkpoint.record)
@@ -61,7 +61,7 @@ def train(
         record.stints.append(Stint.starting(command, data, team))
 
         torch.backends.cudnn.benchmark = True
-        run = Run(recipe, record, data, team, backend, graphs)
+        run = Run(recipe, record, data, team, options.backend, options.graphs)
         if checkpoint:
             run.network.load_state_dict(checkpoint.network)
         elif weights:
@@ -75,12 +75,24 @@ def train(
         return record
 
 
-def _is_exported(record: Record, out: Path) -> bool:
+def started_with(out: Path) -> tuple[Options, bool]:
+    """The options of the run in `out`, and whether it is a smoke run."""
+    record = Checkpoint.load(out, tensors=False).record
+    if record.options is not None:
+        return record.options, record.made_up
+    free = {field: value for field, value in _fields(record.recipe).items() if field.split(".")[0] in _FREE_FIELDS}
+    overrides = [
+        f"{field}={'none' if value is None else json.dumps(value, ensure_ascii=False)}" for field, value in free.items()
+    ]
+    return Options(overrides=overrides), record.made_up
+
+
+def _is_exported(record: Record, out: Path, recipe: Recipe) -> bool:
     """A kill may have come between the checkpoint and the export, or the export may have been damaged since."""
     try:
-        exported = Trained(out / MODEL)
+        exported = Trained(out / MODEL, trusted=kinds_in(recipe.table()))
         exported.network(torch.device("cpu"))
-    except ValueError:
+    except (ValueError, OSError):
         return False
     return exported.record is not None and exported.record.position == record.position
 
@@ -97,7 +109,7 @@ def _carried_over(earlier: Record, recipe: Recipe) -> Position:
 def _require_same(stored: Record, given: Record, out: Path) -> None:
     if stored.made_up != given.made_up:
         raise RunError(f"{out} is {'a' if stored.made_up else 'no'} smoke run, and --smoke must agree with that")
-    old, new = (_fields(record.as_recipe().table()) for record in (stored, given))
+    old, new = (_fields(Recipe.of(record.recipe, kinds_in(given.recipe)).table()) for record in (stored, given))
     for field in sorted(old.keys() | new.keys()):
         if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS:
             change = f"{field} was {old.get(field)!r}, and is now {new.get(field)!r}"

@@ -4,10 +4,9 @@ import copy
 import functools
 import itertools
 import math
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from .objectives import Setup
 from .recipe import Recipe, RecipeError, Stage
 from .record import Position, Record, RunError
 from .step import Step
+from .stopping import stop_requests
 from .team import Team
 
 
@@ -81,9 +81,9 @@ class Run:
         (self.position.seconds,) = self.team.largest(self.clock.read())
 
     def train(self, folder: Path, step_state: dict[str, torch.Tensor] | None = None) -> None:
-        """To the end of the recipe, or to Ctrl-C or SIGTERM. Either way `folder` then holds all that was done."""
+        """To the end of the recipe, or to a request to stop. Either way `folder` then holds all that was done."""
         with ExitStack() as stack:
-            stop = stack.enter_context(_stop_requests())
+            stop = stack.enter_context(stop_requests())
             if not step_state:
                 self._save(folder, None)
             log = stack.enter_context(Log(folder, self.clock, list(self.recipe.stages))) if self.team.leads else None
@@ -172,16 +172,3 @@ class _Pace:
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False)
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """An update is never cut in half. Further signals change nothing: torchrun passes on one that all have had."""
-    stop = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
-    try:
-        yield stop
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -3,7 +3,7 @@
 import functools
 import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -68,9 +68,10 @@ class Recipe(Settings):
         return self
 
     @classmethod
-    def of(cls, table: Table) -> Self:
+    def of(cls, table: Table, trusted: Collection[str] | None = None) -> Self:
+        """A stored table comes with the kinds "module:Class" that the user has named, and may import no others."""
         try:
-            return cls.model_validate(table)
+            return cls.model_validate(table, context={"trusted": trusted})
         except ValidationError as error:
             first = error.errors()[0]
             cause = "no such field" if first["type"] == "extra_forbidden" else first["msg"]
@@ -79,6 +80,12 @@ class Recipe(Settings):
 
     def table(self) -> Table:
         return self.model_dump(mode="json")
+
+
+def kinds_in(table: object) -> set[str]:
+    if not isinstance(table, dict):
+        return set()
+    return {str(table.get("kind", ""))}.union(*map(kinds_in, table.values()))
 
 
 def names() -> list[str]:

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, field_validator
 
 from .. import __version__
 from ..tasks import Data
-from .recipe import Recipe
 from .team import Team
 
 FORMAT_VERSION = 1
@@ -48,10 +47,20 @@ class Stint(BaseModel):
         return cls(command=command, code=_code(), data=str(data), device=device, processes=team.size, date=today)
 
 
+class Options(BaseModel):
+    """What the command said besides the recipe's name. A resumed run keeps it."""
+
+    overrides: list[str] = []
+    device: str | None = None
+    backend: str = "auto"
+    graphs: bool = True
+
+
 class Record(BaseModel):
     format_version: int = FORMAT_VERSION
     recipe: dict[str, Any]
     made_up: bool = False  # the data was
+    options: Options | None = None  # the first release stored none
     position: Position = Position()
     stints: list[Stint] = []
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
@@ -69,8 +78,14 @@ class Record(BaseModel):
     def complete(self) -> bool:
         return self.position.stage >= len(self.recipe["stages"])
 
-    def as_recipe(self) -> Recipe:
-        return Recipe.of(self.recipe)
+    @field_validator("recipe")
+    @classmethod
+    def _has_its_tables(cls, recipe: dict[str, Any]) -> dict[str, Any]:
+        if lacking := [
+            name for name in ("task", "model", "stages", "effort") if not isinstance(recipe.get(name), dict)
+        ]:
+            raise ValueError(f"its recipe has no {lacking[0]}")
+        return recipe
 
 
 class _Versioned(BaseModel):

@@ -1,9 +1,8 @@
 """A stored model, with the task and the data that it is measured on."""
 
-import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,35 +10,46 @@ import torch
 from torch import Tensor, nn
 
 from ..engine import Thinker
+from ..reference.weight_files import read_json
+from ..sampling.folder import read_index
 from ..tasks import Data
 from ..tasks.protocol import Split
 from .checkpoint import CHECKPOINT, Checkpoint
 from .evaluation import CHECKED, grouped, over_tries, profiles, sit, summarise
-from .export import RECORD, describe, fill, locate
+from .export import CARD, RECORD, describe, fill, has_own_readme, locate
 from .models import Effort
-from .models.painter_thinker import PainterThinker
-from .recipe import Recipe, RecipeError, load_recipe, overridden
+from .recipe import Recipe, RecipeError, kinds_in, load_recipe, overridden
 from .record import RunError
 
 
 class Trained:
     """A pipeline that `path-fast train` did not make is taken to be one for Sudoku-Extreme."""
 
-    def __init__(self, folder: Path, overrides: Sequence[str] = (), data_folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        overrides: Sequence[str] = (),
+        data_folder: Path | None = None,
+        trusted: Collection[str] = (),
+    ) -> None:
+        """`trusted` lists the classes of the user's own that it may import, besides those that `overrides` name."""
         self.folder, self.record = locate(folder)
         if stray := [text for text in overrides if not text.strip().startswith(("task.", "effort."))]:
             raise RecipeError(f"only the task and the effort of a trained model can change, not {stray[0]!r}")
-        self.recipe = Recipe.of(overridden(self.record.recipe if self.record else self._assumed_recipe(), overrides))
+        table = self.record.recipe if self.record else self._assumed_recipe()
+        table = overridden(table | {"effort": table["effort"] | self._saved_effort()}, overrides)
+        self.recipe = Recipe.of(table, {*trusted, *kinds_in(overridden({}, overrides))})
         if data_folder is None and (folder / CHECKPOINT).is_file():
             self.data = Checkpoint.load(folder, tensors=False).data
         else:
             self.data = Data(data_folder, made_up=bool(self.record and self.record.made_up and not data_folder))
 
-    def network(self, device: torch.device, backend: str = "auto") -> nn.Module:
-        network = self.recipe.model.build(self.recipe.task)
-        fill(self.recipe.model, network, self.folder)
+    def network(self, device: torch.device, backend: str = "auto", precision: str | None = None) -> nn.Module:
+        model, task = self.recipe.model, self.recipe.task
+        if (network := model.load(task, self.folder)) is None:
+            fill(model, network := model.build(task), self.folder)
         for thinker in (module for module in network.modules() if isinstance(module, Thinker)):
-            thinker.backend = backend
+            thinker.backend, thinker.precision = backend, precision
         return network.to(device).eval()
 
     def evaluate(
@@ -52,10 +62,11 @@ class Trained:
         batch: int,
         seed: int,
         tries: int = 1,
+        precision: str | None = None,
     ) -> dict[str, Any]:
         """Further `tries` take the next seeds, and add marks of their own to those of the first."""
         recipe = self.recipe
-        answer = recipe.model.answerer(self.network(device, backend), recipe.effort, dtype)
+        answer = recipe.model.answerer(self.network(device, backend, precision), recipe.effort, dtype)
         exam, began = recipe.task.exam(self.data, split), time.perf_counter()
         sittings = [sit(exam, answer, limit or exam.size, batch, seed + later, quiet=False) for later in range(tries)]
         for marks in sittings:
@@ -77,29 +88,38 @@ class Trained:
             "seconds": round(time.perf_counter() - began, 1),
         }
 
-    def add_to_card(self, result: dict[str, Any]) -> None:
+    def check_card(self, overwrite: bool) -> None:
+        if self.record is None:
+            raise ValueError("--card needs a model that `path-fast train` made")
+        if has_own_readme(self.folder) and not overwrite:
+            raise ValueError(f"{self.folder / CARD} has been edited, and --card would replace it; add --overwrite")
+
+    def add_to_card(self, result: dict[str, Any], overwrite: bool = False) -> None:
+        """An earlier result stays unless this one repeats it, or with `overwrite` has its split and effort."""
+        self.check_card(overwrite)
         assert self.record is not None
-        same = (result["split"], self.recipe.effort)
-        others = [old for old in self.record.results if (old["split"], Effort(**old["effort"])) != same]
-        self.record.results = [*others, result]
+
+        def identity(each: dict[str, Any]) -> list[object]:
+            rest = () if overwrite else ("evaluated", "seed", "tries", "device", "dtype", "metrics")
+            return [each["split"], Effort(**each["effort"]), *map(each.get, rest)]
+
+        self.record.results = [*(old for old in self.record.results if identity(old) != identity(result)), result]
         describe(self.record, self.folder)
 
+    def _saved_effort(self) -> dict[str, Any]:
+        """What a pipeline holds itself comes before the recipe, since it may have been saved again."""
+        if not (self.folder / "model_index.json").is_file():
+            return {}
+        index = read_index(self.folder)
+        saved = {"sampler": "ddpm" if "DDPMScheduler" in str(index.get("scheduler")) else "ddim"}
+        saved |= {"guidance": index["guidance_scale"]} if "guidance_scale" in index else {}
+        return saved
+
     def _assumed_recipe(self) -> dict[str, Any]:
-        try:
-            config = json.loads((self.folder / "steering" / "config.json").read_text())
-            noise = json.loads((self.folder / "scheduler" / "scheduler_config.json").read_text())
-            model = {key: value for key, value in config.items() if key in PainterThinker.model_fields}
-            model["positions"] = "random" if config["encoder_positions"] else "none"
-            guidance = json.loads((self.folder / "model_index.json").read_text()).get("guidance_scale", 2)
-            model["timesteps"] = noise["num_train_timesteps"]
-            found = (config["image_size"], config["image_channels"], noise["beta_schedule"], noise["prediction_type"])
-        except (OSError, ValueError, KeyError) as error:
-            raise RunError(f"{self.folder} is not a saved PaThPipeline: {error}") from error
-        if found != (144, 1, "squaredcos_cap_v2", "sample"):
-            cause = "its pictures or its noise are not those of the paper's Sudoku"
-            raise RunError(f"{self.folder} has no {RECORD} to tell its task, and {cause}")
-        paper = load_recipe("sudoku-extreme").table()
-        return paper | {"model": paper["model"] | model, "effort": {"guidance": guidance}}
+        config = read_json(self.folder / "steering" / "config.json")
+        if (config.get("image_size"), config.get("image_channels")) != (144, 1):
+            raise RunError(f"{self.folder} has no {RECORD} to tell its task, and its pictures are not Sudoku's")
+        return load_recipe("sudoku-extreme").table() | {"effort": {}}
 
 
 def _reported(marks: dict[str, Tensor]) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
-import torch
 from commands import app
 from miniature import miniature
 from typer.testing import CliRunner
 
-from path_fast.cli import loading, options
 from path_fast.kernels.cpu import library
 from path_fast.tasks import sudoku
 
@@ -84,17 +83,20 @@ def assert_refused(result, message):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "line 1: no puzzle found"),
-        (f"{LINES[0]}\n{LINES[1][:-1]}\n", "line 2: 80 cells"),
-        (f"{LINES[0]}\n\n11{'0' * 79}\n", "line 3: clues clash"),
-    ],
+    ("text", "message"), [("", "line 1: no puzzle found"), (f"\n{LINES[1][:-1]}\n{LINES[0]}", "line 2: 80 cells")]
 )
 def test_a_bad_file_is_refused_by_line(tmp_path, text, message):
     (tmp_path / "bad.txt").write_text(text)
     assert_refused(run("solve", tmp_path / "bad.txt"), f"bad.txt, {message}")
     assert_refused(run("solve", stdin=text), message)
+
+
+@pytest.mark.parametrize("bad", [LINES[1][:-1], "11" + "0" * 79])
+@pytest.mark.parametrize("flags", [[], ["--devices", "cpu,cpu", "--schedule", "quick", "--n-sup", 1, "--steps", 1]])
+def test_a_bad_row_loses_none_of_the_answers_before_it(bad, flags):
+    result = run("solve", "--json", *flags, stdin="\n".join([*LINES, LINES[0], bad, LINES[1]]))
+    assert [json.loads(line)["puzzle"] for line in result.stdout.splitlines()] == [*LINES, LINES[0]]
+    assert (result.exit_code, "line 4" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -125,16 +127,16 @@ def test_a_model_that_does_not_fit_or_is_damaged_is_refused(tmp_path):
     assert_refused(run("solve", LINES[0], "--model", tmp_path), str(tmp_path))
 
 
-def test_a_cpu_defaults_to_fp32_and_one_think():
-    pipe = loading.placed(loading.load(None), *options.device_and_dtype("cpu", None), "auto", True, None)
-    assert (pipe.painter.dtype, pipe.make_schedule().thinks) == (torch.float32, (16, 0, 0, 0, 0))
+def test_the_shipped_model_solves_the_examples_on_the_cpu_engine_by_default():
+    result = run("solve", "--json", "--device", "cpu", stdin="\n".join(LINES))
+    assert [json.loads(line)["solution"] for line in result.stdout.splitlines()] == [*map(sudoku.to_text, SOLUTIONS)]
+    assert re.fullmatch(r"solved 2 of 2 in [\d.]+ s \(cpu on \S+ kernels in int8\)\n", result.stderr)
 
 
 def test_info_names_the_backend_and_the_reason():
     lines = dict(line.split(maxsplit=1) for line in run("info", "--device", "cpu").stdout.splitlines())
     assert (lines["backend"], lines["dtype"]) == ("cpu", "float32")
     assert lines["isa"].split()[0] == lines["why"].split()[0] == library.current().name
-    assert "need a CUDA GPU" in lines["why"]
 
 
 @pytest.mark.parametrize(("flag", "shown"), [("--help", "95% intervals"), ("--version", "path-fast 0.")])

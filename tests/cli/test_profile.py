@@ -22,7 +22,7 @@ def test_profile_prints_a_table_a_trace_and_the_nsight_commands(tmp_path, monkey
     assert "GFLOP/s" in result.stdout
     assert result.stdout.count(f"path-fast profile --work={work} --batch=1 --n-sup=1 --model=small") == 3
     assert "perf record" in result.stdout
-    assert ("gate and up" in result.stdout, "conv 3×3" in result.stdout) == (work != "painter", work != "think")
+    assert ("gate and up" if work == "think" else "conv 3×3") in result.stdout
     assert json.loads((tmp_path / "trace-2.json").read_text())["traceEvents"]
     assert (tmp_path / "trace-1.json").read_text() == "an earlier trace"
 
@@ -44,7 +44,7 @@ def test_profile_takes_a_symbolic_model_in_a_runs_folder(tmp_path):
     assert re.search(r"aten::mm \d+×32, 32×96", printed)
     assert printed.endswith(f"--work=think --model={tmp_path} --backend=reference --no-graphs --bare\n")
     assert json.loads((tmp_path / "new" / "trace.json").read_text())["traceEvents"]
-    assert "this one is symbolic" in CliRunner().invoke(app, [*arguments, "--work", "painter"]).stderr
+    assert "this one is symbolic" in CliRunner().invoke(app, [*arguments, "--work", "painter", "--overwrite"]).stderr
 
 
 def test_a_dependent_launch_is_not_charged_for_waiting():

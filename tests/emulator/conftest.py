@@ -32,7 +32,7 @@ def _library(tmp_path_factory):
 
 @pytest.fixture
 def emulated(_library, monkeypatch):
-    """The launchers of csrc/ take CPU tensors."""
+    """The launchers of csrc/cuda take CPU tensors."""
     monkeypatch.setattr(hopper, "_library", lambda: _library)
     monkeypatch.setattr(hopper, "queue", lambda _: (0, 0, 2))  # so few multiprocessors that each takes several tiles
     with torch.no_grad():

@@ -1,4 +1,4 @@
-// Stands in for csrc/hopper.cuh: each instruction as the PTX manual describes it.
+// Stands in for csrc/cuda/hopper.cuh: each instruction as the PTX manual describes it.
 #pragma once
 
 #include "machine.h"

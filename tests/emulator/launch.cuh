@@ -1,4 +1,4 @@
-// Stands in for csrc/launch.cuh.
+// Stands in for csrc/cuda/launch.cuh.
 #pragma once
 
 #include "hopper.cuh"

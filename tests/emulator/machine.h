@@ -1,4 +1,4 @@
-// Just enough of a GPU to run csrc/ on a CPU: CUDA's types, and its threads as coroutines.
+// Just enough of a GPU to run csrc/cuda on a CPU: CUDA's types, and its threads as coroutines.
 // One cluster runs at a time, or the whole of a cooperative grid. A thread gives way whenever it has to wait, so a
 // deadlock shows as a round without progress.
 #pragma once

@@ -1,4 +1,4 @@
-"""The cuda backend as a whole on a CPU: csrc/ in the emulator, and the Triton kernels between in the interpreter."""
+"""The cuda backend as a whole on a CPU: csrc/cuda in the emulator, and the Triton kernels in the interpreter."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""csrc/ on a CPU: its indexing and its barriers, by our reading of the PTX manual, but not its memory order."""
+"""csrc/cuda on a CPU: its indexing and its barriers, by our reading of the PTX manual, but not its memory order."""
 
 import pytest
 import torch

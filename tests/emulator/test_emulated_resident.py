@@ -1,4 +1,4 @@
-"""csrc/resident.cu on a CPU, with all its workers at once, and one of them as late as the others allow."""
+"""csrc/cuda/resident.cu on a CPU, with all its workers at once, and one of them as late as the others allow."""
 
 import ctypes
 

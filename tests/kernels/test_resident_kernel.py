@@ -1,4 +1,4 @@
-"""csrc/resident.cu on a GPU, for what the emulator cannot show: memory order, graphs and a shared card."""
+"""csrc/cuda/resident.cu on a GPU, for what the emulator cannot show: memory order, graphs and a shared card."""
 
 import pytest
 import torch

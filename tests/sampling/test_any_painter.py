@@ -1,6 +1,6 @@
 import pytest
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler, UNet2DConditionModel, UNet2DModel
+from diffusers import DDIMPipeline, DDIMScheduler, DDPMScheduler, UNet2DConditionModel, UNet2DModel
 from support import DEVICE, DTYPE, FUSED, assert_matches, randn
 
 import path_fast
@@ -24,11 +24,12 @@ def conditional(**config):
 
 
 LABEL, TEXT = {"class_labels": torch.tensor([2])}, {"encoder_hidden_states": torch.ones(1, 3, 12)}
+NO_TEXT = {"encoder_hidden_states": torch.zeros(1, 1, 12)}
 PAINTERS = {
     "attention": (lambda: plain(("DownBlock2D", "AttnDownBlock2D"), center_input_sample=True), {}),
     "skip blocks": (lambda: plain(("SkipDownBlock2D",) * 2, (16, 32), time_embedding_type="fourier"), {}),
     "classes, variance": (lambda: plain(num_class_embeds=3, out_channels=6, mid_block_type=None), LABEL),
-    "conditional": (lambda: conditional(layers_per_block=(2, 1), in_channels=4, out_channels=4), {}),
+    "conditional": (lambda: conditional(layers_per_block=(2, 1), in_channels=4, out_channels=4), NO_TEXT),
     "with a text": (conditional, TEXT),
 }
 
@@ -51,8 +52,7 @@ def test_it_is_the_unet_until_the_thinker_steers(build, conditions):
     pipe = pipeline(unet := build())
     pipe.painter_conditions = conditions
     x, t = torch.rand(2, unet.config.in_channels, 8, 8), torch.tensor([7])
-    blank = {"encoder_hidden_states": torch.zeros(1, 1, 12)} if painter.is_conditional(unet) else {}
-    own = unet(x, t, **{name: torch.cat([one, one]) for name, one in (blank | conditions).items()}).sample
+    own = unet(x, t, **{name: torch.cat([one, one]) for name, one in conditions.items()}).sample
     controls, no_shift = (
         pipe.steering.adapter(torch.randn(2, 4, 11)),
         torch.zeros(1, unet.config.block_out_channels[-1]),
@@ -89,6 +89,9 @@ def test_flops_are_counted_for_a_painter_built_with_positional_arguments():
 def test_a_conditional_painter_is_saved_counted_and_reported(tmp_path, backend):
     pipeline(conditional(layers_per_block=(2, 1))).save_pretrained(tmp_path)
     pipe = PaThPipeline.from_pretrained(tmp_path).to(DEVICE).run_on(backend)
+    with pytest.raises(ValueError, match=r"is conditional: set pipe.painter_conditions"):
+        pipe(torch.rand(1, 3, 8, 8), Schedule((1,)))
+    pipe.painter_conditions = NO_TEXT
     with pytest.warns(path_fast.SlowPathWarning, match="plain PyTorch for encoder, adapter, painter"):
         pipe(torch.rand(1, 3, 8, 8), Schedule((1,)))
     assert (pipe.last_backend.name, pipe.thinker.last_backend.name) == ("reference", backend)
@@ -151,3 +154,14 @@ def test_blocks_without_kernels_run_between_fused_ones(down, widths, fused, back
 def test_a_painter_that_cannot_be_steered_is_refused(build, cause):
     with pytest.raises(ValueError, match=cause):
         pipeline(build())
+
+
+def test_an_untrained_steering_paints_what_diffusers_paints(tmp_path):
+    pipeline(plain(widths=(32, 32))).save_pretrained(tmp_path)
+    pipe = PaThPipeline.from_pretrained(tmp_path)
+    theirs = DDIMPipeline(pipe.painter, pipe.scheduler)(
+        2, torch.Generator().manual_seed(0), num_inference_steps=4, output_type="np"
+    )
+    ours = pipe(torch.rand(2, 3, 8, 8), "quick", 4, generator=torch.Generator().manual_seed(0), output_type="np")
+    assert abs(ours.images - theirs.images).max() < 1e-4
+    assert tuple(path_fast.load_pipeline("cpu").steering.config.pixel_range) == (0, 1)

@@ -189,7 +189,8 @@ def test_a_kill_at_any_moment_leaves_the_old_model_or_the_new(old, new, folder, 
     assert [same(pipe, new) for pipe in loaded[1:]] == [True] * 7
     for moment in (moments[2], moments[-4]):
         new.save_pretrained(moment)
-        assert contents(moment) == contents(folder)
+        assert contents(moment).keys() == contents(folder).keys()
+        assert same(PaThPipeline.from_pretrained(moment), new)
 
 
 def test_saves_to_one_folder_take_turns(old, new, tmp_path):

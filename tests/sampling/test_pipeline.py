@@ -121,7 +121,7 @@ def test_flops_are_what_a_counter_sees(schedule):
         ({"puzzles": torch.full((1, 1, 16, 16), 255.0)}, r"must lie in \[0, 1\]"),
         ({"puzzles": torch.full((1, 1, 16, 16), torch.nan)}, "got nan"),
         ({"puzzles": [Image.new("L", (16, 16)), Image.new("L", (9, 20))]}, "must be 16 × 16, got 9 × 20"),
-        ({"puzzles": Image.new("I;16", (16, 16))}, "8 bits a channel"),
+        ({"puzzles": Image.new("F", (16, 16))}, "no known range"),
         ({"num_inference_steps": 10**12}, "at most 100"),
         ({"schedule": "fast"}, "one of standard, efficient, quick"),
         ({"schedule": Schedule((1,)), "n_sup": 2}, "already fixes"),

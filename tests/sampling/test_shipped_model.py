@@ -11,7 +11,7 @@ from path_fast.tasks import sudoku
 
 @pytest.fixture(scope="module")
 def pipe():
-    return path_fast.load_pipeline("cpu")
+    return path_fast.load_pipeline("cpu").run_on(precision="fp32")
 
 
 @torch.no_grad()

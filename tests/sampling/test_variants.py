@@ -71,8 +71,8 @@ def solve_and_compare(pipe, puzzles, schedule):
 
 def fused_and_compare(pipe, puzzles, schedule, monkeypatch):
     """By the rule for kernels, on the pictures and on every think's logits."""
-    for module in ("thinker_check", "fused_canvas"):  # the check on first use would take as long again
-        monkeypatch.setattr(f"path_fast.engine.{module}.check_once", lambda *_: None)
+    for module in ("thinker_check", "canvas"):  # the check on first use would take as long again
+        monkeypatch.setattr(f"path_fast.engine.backends.gpu.{module}.check_once", lambda *_: None)
 
     def results(solve, backend, dtype):
         logits = []

@@ -181,7 +181,7 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_other_pictures_are_refused(tmp_path, reason):
     REFUSED[reason].save(tmp_path / "a.png")
-    with pytest.raises(PuzzleError, match=f"a.png: .*{reason}.*; expected a PNG or JPEG of 144 x 144"):
+    with pytest.raises(PuzzleError, match=f"a.png: .*{reason}.*; expected a picture of 144 x 144"):
         read_picture(tmp_path / "a.png")
 
 

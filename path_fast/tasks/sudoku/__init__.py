@@ -5,7 +5,7 @@ from ._generator import generate
 from ._glyphs import load_glyphs, render
 from ._judge import Judge, load_judge
 from ._pictures import read_picture, write_picture
-from ._reader import parse_puzzles, read_puzzles
+from ._reader import parse_puzzles, read_puzzles, stream_puzzles
 from ._rules import PuzzleError, is_solved, to_text, violations
 from ._task import Sudoku
 
@@ -22,6 +22,7 @@ __all__ = [
     "read_picture",
     "read_puzzles",
     "render",
+    "stream_puzzles",
     "to_text",
     "violations",
     "write_picture",

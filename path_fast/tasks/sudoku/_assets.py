@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from ..._files import writing
+from ...reference.weight_files import checksums, metadata_of, read_checked
+from ...reference.weights import reading
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
 GLYPHS_FILE = "mnist/glyphs.safetensors"
@@ -16,13 +17,11 @@ _FORMAT_VERSION = "1"
 
 def save_asset(tensors: dict[str, Tensor], path: Path) -> None:
     with writing(path) as staged:
-        save_file(tensors, staged, {"format_version": _FORMAT_VERSION})
+        save_file(tensors, staged, {"format_version": _FORMAT_VERSION} | checksums(tensors))
 
 
 def load_asset(path: Path) -> dict[str, Tensor]:
-    with safe_open(path, framework="pt") as file:
-        version = (file.metadata() or {}).get("format_version")
-        if version != _FORMAT_VERSION:
-            raise ValueError(f"{path}: format version {version}, but this release reads version {_FORMAT_VERSION}")
-        names = file.keys()
-        return {name: file.get_tensor(name) for name in names}
+    with reading(path):
+        if (version := metadata_of(path).get("format_version")) != _FORMAT_VERSION:
+            raise ValueError(f"format version {version}, but this release reads version {_FORMAT_VERSION}")
+        return read_checked(path)

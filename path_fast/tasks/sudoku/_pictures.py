@@ -5,17 +5,18 @@ import warnings
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from ..._files import writing
+from ..._pictures import FORMATS, upright_rgba
 from .._images import to_picture
 from ._glyphs import CELL_SIZE, IMAGE_SIZE, split_cells
 from ._rules import PuzzleError
 
 _MAX_SIZE = 16 * IMAGE_SIZE
 _EXPECTED = (
-    f"expected a PNG or JPEG of {IMAGE_SIZE} x {IMAGE_SIZE} pixels (or a whole multiple, up to {_MAX_SIZE}) "
+    f"expected a picture of {IMAGE_SIZE} x {IMAGE_SIZE} pixels (or a whole multiple, up to {_MAX_SIZE}) "
     "with white digits on black and no grid lines"
 )
 
@@ -25,7 +26,7 @@ def read_picture(path: str | os.PathLike[str]) -> Tensor:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(path, formats=["PNG", "JPEG"]) as picture:
+            with Image.open(path, formats=FORMATS) as picture:
                 image = _to_image(picture)
         _check_drawing(image)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
@@ -51,17 +52,13 @@ def _to_image(picture: Image.Image) -> Tensor:
     width, height = picture.size
     if width != height or width % IMAGE_SIZE or width > _MAX_SIZE:
         raise ValueError(f"{width} x {height} pixels")
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode.startswith("I"):  # Pillow clips 16-bit grey when it converts it.
-        grey = np.asarray(picture, dtype=np.float32) / 65535
-    else:
-        rgba = np.asarray(picture.convert("RGBA"), dtype=np.float32) / 255
-        colours, alpha = rgba[..., :3] * rgba[..., 3:], rgba[..., 3]
-        if np.ptp(colours, axis=2).max() > 0.25:
-            raise ValueError("in colour")
-        if alpha.min() < 0.5 < alpha.max() and colours.max() < 0.5:
-            raise ValueError("dark on transparent")
-        grey = colours.mean(axis=2)
+    rgba = np.asarray(upright_rgba(picture), dtype=np.float32) / 255
+    colours, alpha = rgba[..., :3] * rgba[..., 3:], rgba[..., 3]
+    if np.ptp(colours, axis=2).max() > 0.25:
+        raise ValueError("in colour")
+    if alpha.min() < 0.5 < alpha.max() and colours.max() < 0.5:
+        raise ValueError("dark on transparent")
+    grey = colours.mean(axis=2)
     scale = width // IMAGE_SIZE
     return torch.from_numpy(grey).reshape(1, 1, IMAGE_SIZE, scale, IMAGE_SIZE, scale).mean(dim=(3, 5))
 

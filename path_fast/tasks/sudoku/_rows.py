@@ -8,6 +8,7 @@ from ._lines import BLANKS, FILLERS
 
 # Where a sheet's nine columns can lie: side by side, or with an empty column between boxes.
 _COLUMN_LAYOUTS = [(0, 1, 2, 3, 4, 5, 6, 7, 8), (0, 1, 2, 4, 5, 6, 8, 9, 10)]
+_LONG_BLOCK = 900  # rows
 
 
 class Row(NamedTuple):
@@ -37,6 +38,15 @@ class _Reading(NamedTuple):
     rows: list[Row]
     before: "_Reading | None"
     doubtful_line: int | None
+
+
+def ends_a_grid(rows: list[Row], following: Row) -> bool:
+    """Whether a long block can be cut here, so that a file of rows alone need not be held whole."""
+    if len(rows) < _LONG_BLOCK or any(row.may_be_spacer for row in rows[-9:]):
+        return False
+    if all(row.may_be_spacer for row in (rows[-10], following)):  # nine rows between two spacers
+        return True
+    return len(rows) == _LONG_BLOCK and not any(row.may_be_spacer for row in rows)
 
 
 def join_rows(rows: list[Row]) -> Iterator[tuple[int, str]]:

@@ -1,21 +1,21 @@
 """What the training loop and `path-fast eval` ask of a model. Each kind has a module here."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from huggingface_hub import save_torch_state_dict
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ...engine.breadth import Choice, Starts
-from ...reference.weights import reading
+from ...reference.weight_files import add_checksums, read_weights
 from ...settings import Plugin, Settings
 from ...tasks import Task
 
+WEIGHTS = "model.safetensors"
 SHARD_BYTES = 16_000_000  # with its header, a file stays under 16 MiB
 
 
@@ -83,15 +83,20 @@ class Model(Plugin):
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         """`network` is a copy on the CPU, in the dtype to be stored. A format with defaults takes the effort's."""
         save_torch_state_dict(network.state_dict(), folder, max_shard_size=SHARD_BYTES)
+        add_checksums(folder / WEIGHTS)
 
     def read(self, folder: Path) -> dict[str, Tensor]:
-        """The state dict that `save` wrote."""
-        return read_shards(folder)
+        """The state dict that `save` wrote, for a network of this recipe's to go on from."""
+        return read_weights(folder / WEIGHTS)
 
+    def load(self, task: Task, folder: Path) -> nn.Module | None:
+        """The stored model with the settings that it holds itself. None for a format that holds only weights."""
+        return None
 
-def read_shards(folder: Path) -> dict[str, Tensor]:
-    tensors: dict[str, Tensor] = {}
-    for file in sorted(folder.glob("*.safetensors")):
-        with reading(file):
-            tensors |= load_file(file)
-    return tensors
+    def require_alike(self, stored: Mapping[str, Any], names: Iterable[str], folder: Path) -> None:
+        """For settings that leave no trace in the weights' shapes, and without which those mean something else."""
+        for name in names:
+            if (theirs := stored[name]) != (ours := getattr(self, name)):
+                raise ValueError(
+                    f"{folder} does not fit the recipe: model.{name} is {theirs!r} there, and {ours!r} here"
+                )

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from diffusers import DDIMScheduler, DDPMScheduler
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ...reference.couplings import ChannelAdapter
 from ...reference.scene_encoder import Describer
+from ...reference.weight_files import files_of, read_weights
 from ...sampling import PaThPipeline, Steering
+from ...sampling.schedule import named
 from ...tasks import Layout, Task
-from . import SHARD_BYTES, Answerer, Candidates, Dynamics, Effort, Model, read_shards
+from . import SHARD_BYTES, WEIGHTS, Answerer, Candidates, Dynamics, Effort, Model
 from ._coder import Coder
 from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of
 
@@ -53,7 +56,7 @@ class PainterThinker(Model, Dynamics):
 
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         pipe = self.pipeline(network, effort, dtype)
-        schedule = pipe.make_schedule(effort.schedule, effort.steps, effort.n_sup)
+        schedule = pipe.make_schedule(effort.schedule, effort.steps, effort.n_sup, fixed=effort.breadth > 1)
 
         def answer(puzzles: Tensor, noise: list[torch.Generator]) -> Tensor | Candidates:
             if effort.breadth == 1:
@@ -65,18 +68,29 @@ class PainterThinker(Model, Dynamics):
 
     def pipeline(self, network: Any, effort: Effort, dtype: torch.dtype | None = None) -> PaThPipeline:
         """It holds a copy of the weights, and the effort's sampler and guidance."""
-        with torch.device("meta"):
-            steering = Steering.from_config(network.steering_config)
-        for part in ("encoder", "thinker", "adapter"):
-            setattr(steering, part, copy.deepcopy(getattr(network, part)))
-        scheduler = make_scheduler(self.timesteps, effort.sampler, latent=bool(steering.config.objects))
-        pipe = PaThPipeline(steering, copy.deepcopy(network.painter), scheduler, effort.guidance)
+        pipe = network.copied(effort.sampler) if isinstance(network, StoredPaTh) else self._assembled(network, effort)
+        pipe.register_to_config(guidance_scale=effort.guidance)
         pipe.set_progress_bar_config(disable=True)
         for model in filter(None, (pipe.steering, pipe.painter)):
             for parameter in model.parameters():
                 parameter.data = parameter.data.contiguous()  # training keeps convolutions channels-last
             nn.Module.to(model, dtype=dtype)  # diffusers' own `to` warns of fp32 modules, of which there are none
-        return pipe.run_on(network.thinker.backend)
+        return pipe.run_on(network.thinker.backend, precision=network.thinker.precision)
+
+    def _assembled(self, network: Any, effort: Effort) -> PaThPipeline:
+        with torch.device("meta"):
+            steering = Steering.from_config(network.steering_config)
+        for part in ("encoder", "thinker", "adapter"):
+            setattr(steering, part, copy.deepcopy(getattr(network, part)))
+        scheduler = make_scheduler(self.timesteps, effort.sampler, latent=bool(steering.config.objects))
+        defaults: dict[str, Any] = {"schedule": effort.schedule}
+        if effort.steps or effort.n_sup:
+            usual = {"schedule": "standard", "cpu_schedule": "quick"}
+            defaults = {
+                key: named(effort.schedule or name, effort.n_sup, effort.steps, self.n_sup)
+                for key, name in usual.items()
+            }
+        return PaThPipeline(steering, copy.deepcopy(network.painter), scheduler, **defaults)
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         self.pipeline(network, effort).save_pretrained(folder, max_shard_size=SHARD_BYTES)
@@ -84,8 +98,36 @@ class PainterThinker(Model, Dynamics):
         super().save(nn.ModuleDict(helpers), effort, folder)
 
     def read(self, folder: Path) -> dict[str, Tensor]:
-        painter = {f"painter.{name}": tensor for name, tensor in read_shards(folder / "painter").items()}
-        return read_shards(folder / "steering") | painter | read_shards(folder)
+        pipe = PaThPipeline.from_pretrained(folder)
+        self.require_alike(pipe.steering.config, ("num_heads", "bridge"), folder)
+        painter = {} if pipe.painter is None else pipe.painter.state_dict(prefix="painter.")
+        aids = read_weights(folder / WEIGHTS) if files_of(folder / WEIGHTS)[0].exists() else {}
+        return aids | pipe.steering.state_dict() | painter
+
+    def load(self, task: Task, folder: Path) -> "StoredPaTh":
+        pipe, (size, channels, _) = PaThPipeline.from_pretrained(folder), layout_of(task)
+        if pipe.steering.picture_shape != (channels, size, size):
+            shapes = f"its pictures are {pipe.steering.picture_shape}, and the task's {(channels, size, size)}"
+            raise ValueError(f"{folder} does not fit the task: {shapes}")
+        return StoredPaTh(pipe)
+
+
+class StoredPaTh(nn.Module):
+    """A pipeline as it was loaded, with all its own settings, where a `PaTh` is expected."""
+
+    def __init__(self, pipe: PaThPipeline) -> None:
+        super().__init__()
+        self.pipe, self.steering, self.painter = pipe, pipe.steering, pipe.painter
+
+    @property
+    def thinker(self) -> Any:
+        return self.steering.thinker
+
+    def copied(self, sampler: str) -> PaThPipeline:
+        pipe, kind = copy.deepcopy(self.pipe), DDIMScheduler if sampler == "ddim" else DDPMScheduler
+        if not isinstance(pipe.scheduler, kind):
+            pipe.scheduler = kind.from_config(pipe.scheduler.config)
+        return pipe
 
 
 class PaTh(nn.Module):

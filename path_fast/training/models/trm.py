@@ -14,10 +14,13 @@ from torch import Tensor, nn
 from ...interop.trm import FILE_NAME, TRM
 from ...reference import Thinker
 from ...reference.blocks import Network, rope_tables
+from ...reference.weight_files import checksums, read_weights
 from ...tasks import Task
 from . import Answerer, Candidates, Dynamics, Effort, Model, Trajectory
 from ._critic import Criticised
 from ._symbols import symbols_of
+
+_CRITIC = "critic.safetensors"
 
 
 class Trm(Model, Dynamics, Criticised):
@@ -52,7 +55,7 @@ class Trm(Model, Dynamics, Criticised):
     def answerer(self, network: Any, effort: Effort, dtype: torch.dtype) -> Answerer:
         trm = copy.deepcopy(network).to(dtype)
         trm.compute_dtype, trm.thinker.graphs = dtype, True
-        n_sup, device = effort.n_sup or self.n_sup, trm.embed_tokens.device
+        n_sup, device = effort.n_sup or trm.thinker.n_sup, trm.embed_tokens.device
 
         def answer(puzzles: Tensor, _: object) -> Tensor | Candidates | Trajectory:
             if effort.trace:
@@ -67,9 +70,22 @@ class Trm(Model, Dynamics, Criticised):
 
     def save(self, network: Any, effort: Effort, folder: Path) -> None:
         if network.critic is not None:
-            save_file(network.critic.state_dict(prefix="critic."), folder / "critic.safetensors")
+            save_file(weights := network.critic.state_dict(prefix="critic."), folder / _CRITIC, checksums(weights))
             network.critic = None
+        network.thinker.n_sup = effort.n_sup or network.thinker.n_sup
         network.save(folder / FILE_NAME)
+
+    def read(self, folder: Path) -> dict[str, Tensor]:
+        self.require_alike((stored := TRM.load(folder)).config, ("num_heads", "rope"), folder)
+        return stored.state_dict() | (read_weights(folder / _CRITIC) if (folder / _CRITIC).exists() else {})
+
+    def load(self, task: Task, folder: Path) -> TRM:
+        trm: Any = TRM.load(folder)
+        task = symbols_of(task)
+        if (trm.vocab_size, trm.seq_len or task.tokens) != (task.vocabulary, task.tokens):
+            raise ValueError(f"{folder} does not fit the task: it takes {trm.seq_len} tokens of {trm.vocab_size} kinds")
+        trm.decode = task.decode
+        return trm
 
 
 class _CriticBlock(nn.Module):

@@ -29,7 +29,7 @@ class Plan(NamedTuple):
     gate_up: ProductTile | HopperTile
     down: ProductTile | HopperTile
     fp8: str | None = None  # "mlp" or "all"
-    resident: bool = False  # whole rounds are one launch of csrc/resident.cu; single network calls take the tiles
+    resident: bool = False  # whole rounds are one launch of csrc/cuda/resident.cu; single network calls take the tiles
 
 
 OPERATIONS = Plan._fields[:5]
