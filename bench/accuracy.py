@@ -35,13 +35,12 @@ class Trial(NamedTuple):
     fp8: str | None = None
     dtype: str = "bfloat16"
     precision: str | None = None
-    steps: int | None = None
-    tolerance: float | None = None
+    tolerance: float | None = None  # it makes an adaptive schedule that paints once, halfway down from pure noise
 
     @property
     def name(self) -> str:
         schedule = f"{self.schedule} {self.n_sup}" if self.schedule else "the defaults"
-        changes = (self.steps and f"{self.steps} denoising steps", self.tolerance and f"tolerance {self.tolerance}")
+        changes = [f"tolerance {self.tolerance}", "painted once"] if self.tolerance else []
         how = (self.backend == "reference" and f"reference in {self.dtype}", self.fp8 and f"FP8 {self.fp8}")
         return ", ".join(filter(None, (schedule, *changes, *how, self.precision)))
 
@@ -65,8 +64,7 @@ def gpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
 def cpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
     exact = Trial(TUNING, 200, "quick", dtype="float32", precision="fp32")
     yield from ((exact, None), (exact._replace(precision="int8"), exact))
-    # A single denoising step would be the one at timestep 0, which cannot paint from noise.
-    adaptive = exact._replace(schedule="adaptive", steps=2, precision="int8")
+    adaptive = exact._replace(schedule="adaptive", precision="int8")
     for n_sup, tolerance in ((16, 0.1), (16, 0.3), (8, 0.3)):
         yield adaptive._replace(n_sup=n_sup, tolerance=tolerance), exact
     for puzzles, count in ((FRESH, 200), (BENCH, 100), (EXTREME, 100)):
@@ -87,8 +85,8 @@ def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tens
     pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype))
     pipe.run_on(trial.backend, fp8=trial.fp8, precision=trial.precision)
     pipe.set_progress_bar_config(disable=True)
-    on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, trial.steps, trial.n_sup)
-    schedule = replace(schedule, tolerance=trial.tolerance) if trial.tolerance else schedule
+    on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, n_sup=trial.n_sup)
+    schedule = replace(schedule, tolerance=trial.tolerance, steps=2, stop_after=1) if trial.tolerance else schedule
     parts = puzzles.split(256 if on_gpu else 10)
     pictures = [sudoku.render(part, torch.Generator().manual_seed(n), glyphs) for n, part in enumerate(parts)]
     batches = [(batch.to(pipe.device), torch.Generator(pipe.device).manual_seed(n)) for n, batch in enumerate(pictures)]

@@ -28,18 +28,15 @@ def test_waterfall(in_turns, tmp_path, monkeypatch, quick):
         monkeypatch.setattr(null_cache, "LEAST_FLOPS", usual if cached else float("inf"))
         return pipe.run_on(backend, precision=precision)(picture, schedule).images
 
-    stages = {  # whether each keeps the answer, and the trial of bench.accuracy that has its accuracy
-        "the paper's schedule in PyTorch": (
-            functools.partial(PaperSolver(pipe, eager=True), picture, torch.randn_like(picture), paper),
-            True,
-            "standard 16, fp32",
-        ),
-        "four savings": (functools.partial(ours, paper, "reference"), True, "standard 16, fp32"),
-        "the CPU engine": (functools.partial(ours, paper, cached=False), True, "standard 16, fp32"),
-        "the null branch kept": (functools.partial(ours, paper), True, "standard 16, fp32"),
-        "one think": (functools.partial(ours, "quick"), False, "quick 16, fp32"),
+    plain = functools.partial(PaperSolver(pipe, eager=True), picture, torch.randn_like(picture))
+    stages = {  # whether each keeps the answer of the one before, and the trial of bench.accuracy that has its accuracy
+        "the paper's schedule in PyTorch": (functools.partial(plain, paper), True, "standard 16, fp32"),
+        "one think, 5 denoising steps": (functools.partial(plain, Schedule.quick()), False, "quick 16, fp32"),
+        "four savings": (functools.partial(ours, "quick", "reference"), True, "quick 16, fp32"),
+        "the CPU engine": (functools.partial(ours, "quick", cached=False), True, "quick 16, fp32"),
+        "the null branch kept": (functools.partial(ours, "quick"), True, "quick 16, fp32"),
         "int8": (functools.partial(ours, "quick", precision="int8"), False, "quick 16, int8"),
-        "the model's own schedule": (functools.partial(ours, None, precision=None), False, "default"),
+        "adaptive, painted once": (functools.partial(ours, None, precision=None), False, "default"),
     }
 
     def solve(stage, facts):

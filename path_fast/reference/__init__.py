@@ -1,4 +1,4 @@
-"""PaTh in plain PyTorch: the specification, the test oracle and the CPU path."""
+"""PaTh in plain PyTorch: the specification, and the test oracle."""
 
 from .adapter import Adapter
 from .encoder import Encoder

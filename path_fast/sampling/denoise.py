@@ -49,10 +49,19 @@ def _reads_variance(scheduler: Any) -> bool:
 
 
 def denoise(
-    canvas: Canvas, steer: Steer, scheduler: Any, x_t: Tensor, guidance: float, generator: Generators
+    canvas: Canvas,
+    steer: Steer,
+    scheduler: Any,
+    x_t: Tensor,
+    guidance: float,
+    generator: Generators,
+    stop_after: int | None = None,
 ) -> Iterator[Tensor]:
     """Yield the picture after each of the scheduler's timesteps. It keeps its own dtype, whatever the models' is."""
-    return (moment.x_t for moment in moments(canvas, steer, scheduler, x_t, guidance, generator))
+    for number, moment in enumerate(moments(canvas, steer, scheduler, x_t, guidance, generator), start=1):
+        yield moment.clean if number == stop_after else moment.x_t
+        if number == stop_after:
+            return
 
 
 def moments(

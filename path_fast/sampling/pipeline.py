@@ -232,10 +232,13 @@ class PaThPipeline(DiffusionPipeline):
             )
         else:
             steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self._think_null)
+        stop_after = schedule.stop_after if isinstance(schedule, Adaptive) else None
         for (_, x_t, generator), steer, steps in steered:
             if len(x_t) > 0:
-                with self._canvas(len(x_t)) as canvas, self.progress_bar(total=schedule.steps) as bar:
-                    for picture in _paced(denoise(canvas, steer, scheduler, x_t, guidance_scale, generator)):
+                with self._canvas(len(x_t)) as canvas, self.progress_bar(total=stop_after or schedule.steps) as bar:
+                    for picture in _paced(
+                        denoise(canvas, steer, scheduler, x_t, guidance_scale, generator, stop_after)
+                    ):
                         x_t = picture
                         bar.update()
             if broken := len(x_t) - int(x_t.isfinite().flatten(1).all(1).sum()):

@@ -70,17 +70,21 @@ class Adaptive:
     """One think, in which each puzzle goes on until its own state has settled, and then `steps` of painting.
 
     A puzzle has settled when no token of y moves by `tolerance` (RMS, where y has RMS 1) in one supervision step.
+    With `stop_after`, painting ends after so many of its steps, on the clean picture that the last of them predicts.
     """
 
     max_n_sup: int = 32
     steps: int = 5
     tolerance: float = 0.1
+    stop_after: int | None = None
 
     def __post_init__(self) -> None:
         if not all(isinstance(n, int) and n > 0 for n in (self.max_n_sup, self.steps)) or not self.tolerance >= 0:
             raise ValueError(
                 f"supervision steps and denoising steps must be above 0, and the tolerance not below: {self}"
             )
+        if self.stop_after is not None and not (isinstance(self.stop_after, int) and 0 < self.stop_after <= self.steps):
+            raise ValueError(f"stop_after must be one of the denoising steps, counted from 1: {self}")
 
 
 def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n_sup: int = 16) -> Schedule | Adaptive:

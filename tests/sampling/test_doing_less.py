@@ -97,3 +97,12 @@ def test_a_default_schedule_that_is_none_is_refused(tmp_path):
     (tmp_path / "model_index.json").write_text(json.dumps(index | {"cpu_schedule": {"depth": 3}}))
     with pytest.raises(path_fast.CheckpointError, match="neither the name of a schedule"):
         PaThPipeline.from_pretrained(tmp_path)
+
+
+def test_painting_can_stop_early_on_the_predicted_picture():
+    pipe, puzzles = miniature(), pictures(2)
+    first = next(pipe.trace(puzzles, Schedule.quick(2, 4), generator=torch.Generator().manual_seed(0)))
+    early = pipe(puzzles, Adaptive(2, 4, tolerance=0, stop_after=1), generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(early.images, first.clean.clamp(0, 1))
+    with pytest.raises(ValueError, match="stop_after must be one of"):
+        Adaptive(steps=2, stop_after=3)
