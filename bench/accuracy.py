@@ -23,7 +23,7 @@ from path_fast.tasks import sudoku
 from path_fast.training.evaluation import difference, estimate
 
 FRESH, BENCH, EXTREME = "generated, 32 clues", "sudoku-bench.csv", "extreme-test.csv"
-TUNING = "tuning"  # 150 generated from another seed and 50 of extreme-train.csv. Defaults are chosen on these alone
+TUNING, HARD_TUNING = "tuning", "hard tuning"  # defaults are chosen on these, which hold no test puzzle
 
 
 class Trial(NamedTuple):
@@ -35,7 +35,7 @@ class Trial(NamedTuple):
     fp8: str | None = None
     dtype: str = "bfloat16"
     precision: str | None = None
-    tolerance: float | None = None  # it makes an adaptive schedule that paints once, halfway down from pure noise
+    tolerance: float | None = None  # it makes an adaptive schedule that paints once
 
     @property
     def name(self) -> str:
@@ -64,9 +64,10 @@ def gpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
 def cpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
     exact = Trial(TUNING, 200, "quick", dtype="float32", precision="fp32")
     yield from ((exact, None), (exact._replace(precision="int8"), exact))
-    adaptive = exact._replace(schedule="adaptive", precision="int8")
-    for n_sup, tolerance in ((16, 0.1), (16, 0.3), (8, 0.3)):
-        yield adaptive._replace(n_sup=n_sup, tolerance=tolerance), exact
+    adaptive = exact._replace(schedule="adaptive", precision="int8", tolerance=0.2)
+    yield adaptive, exact
+    yield (hard := exact._replace(puzzles=HARD_TUNING, precision="int8")), None
+    yield from ((adaptive._replace(puzzles=HARD_TUNING, tolerance=tolerance), hard) for tolerance in (0.2, 0.3))
     for puzzles, count in ((FRESH, 200), (BENCH, 100), (EXTREME, 100)):
         yield Trial(puzzles, count, None, None, dtype="float32"), None
 
@@ -86,7 +87,7 @@ def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tens
     pipe.run_on(trial.backend, fp8=trial.fp8, precision=trial.precision)
     pipe.set_progress_bar_config(disable=True)
     on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, n_sup=trial.n_sup)
-    schedule = replace(schedule, tolerance=trial.tolerance, steps=2, stop_after=1) if trial.tolerance else schedule
+    schedule = replace(schedule, tolerance=trial.tolerance, stop_after=1) if trial.tolerance else schedule
     parts = puzzles.split(256 if on_gpu else 10)
     pictures = [sudoku.render(part, torch.Generator().manual_seed(n), glyphs) for n, part in enumerate(parts)]
     batches = [(batch.to(pipe.device), torch.Generator(pipe.device).manual_seed(n)) for n, batch in enumerate(pictures)]
@@ -113,8 +114,9 @@ def main() -> None:
     glyphs = sudoku.load_glyphs(args.data / "mnist")
     sets = {name: sudoku.read_puzzles(args.data / "sudoku" / name) for name in (BENCH, EXTREME)}
     sets[FRESH] = sudoku.generate(512, clues=32, seed=2026)[0]
-    hard = sudoku.read_puzzles(args.data / "sudoku" / "extreme-train.csv")[:50]
-    sets[TUNING] = torch.cat([sudoku.generate(150, clues=32, seed=2027)[0], hard])
+    hard = sudoku.read_puzzles(args.data / "sudoku" / "extreme-train.csv")
+    sets[TUNING] = torch.cat([sudoku.generate(150, clues=32, seed=2027)[0], hard[:50]])
+    sets[HARD_TUNING] = hard[50:]
     rows = json.loads(args.out.read_text())["trials"] if args.resume and args.out.exists() else []
 
     def outcome(trial: Trial) -> Tensor | None:

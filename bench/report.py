@@ -21,7 +21,7 @@ OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with t
 MODELS = ("think", "Painter step", "training step", "whole training step", "solve")
 LIBRARIES = ("torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
 EXTREME = "extreme-test.csv"
-SHIPPED_DEFAULT = "adaptive 16, 2 denoising steps, tolerance 0.1, int8"  # among the trials of bench.accuracy
+SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
 
 Results = dict[str, Any]
 

@@ -71,7 +71,8 @@ def main() -> None:
     for part in (steering.encoder, steering.adapter, painter):
         part.half()
     scheduler = DDIMScheduler(num_train_timesteps=100, beta_schedule="squaredcos_cap_v2", prediction_type="sample")
-    PaThPipeline(steering, painter, scheduler, cpu_schedule=Adaptive(16, 2, 0.1)).save_pretrained(args.out)
+    on_cpu = Adaptive(max_n_sup=16, steps=5, tolerance=0.2, stop_after=1)
+    PaThPipeline(steering, painter, scheduler, cpu_schedule=on_cpu).save_pretrained(args.out)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def test_training_step(in_turns, case):
     """One supervision step of three rounds, a cross-entropy loss, the backward pass of the last round, and AdamW."""
     batch, turns, settings = CASES[case]
     eager, ours = path_fast.reference.Thinker(**settings), path_fast.Thinker(**settings, backend="cpu")
-    compiled = copy.deepcopy(eager)
+    in_int8, compiled = path_fast.Thinker(**settings, backend="cpu", precision="int8"), copy.deepcopy(eager)
     compiled.L_level = torch.compile(compiled.L_level, fullgraph=True, dynamic=False)
     (c, y, z), target = torch.randn(3, batch, 81, eager.hidden_size), torch.randint(11, (batch * 81,))
 
@@ -33,8 +33,8 @@ def test_training_step(in_turns, case):
         F.cross_entropy(thinker(c.detach().requires_grad_(), (y, z), n_sup=1).logits.flatten(0, 1), target).backward()
         optimizer.step()
 
-    contenders = {}
-    for name, thinker in {"eager": eager, "torch.compile": compiled, "path_fast": ours}.items():
+    contenders, thinkers = {}, {"eager": eager, "torch.compile": compiled, "path_fast": ours}
+    for name, thinker in (thinkers | {"path_fast, int8 where there is no gradient": in_int8}).items():
         contenders[name] = Contender(
             functools.partial(step, thinker, torch.optim.AdamW(thinker.parameters(), 1e-5, fused=True))
         )

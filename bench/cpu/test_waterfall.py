@@ -22,7 +22,8 @@ def test_waterfall(in_turns, tmp_path, monkeypatch, quick):
         sudoku.generate(1, clues=32, seed=2026),
     )
     pipe.set_progress_bar_config(disable=True)
-    picture, paper, usual = sudoku.render(puzzle), Schedule.standard(*[2, 2] * quick), null_cache.LEAST_FLOPS
+    picture = sudoku.render(puzzle, torch.Generator().manual_seed(0))
+    paper, usual = Schedule.standard(*[2, 2] * quick), null_cache.LEAST_FLOPS
 
     def ours(schedule, backend="cpu", precision="fp32", cached=True):
         monkeypatch.setattr(null_cache, "LEAST_FLOPS", usual if cached else float("inf"))

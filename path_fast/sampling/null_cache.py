@@ -47,7 +47,8 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
     flops = 2 * calls * c.shape[1] * sum(weight.numel() for weight in thinker.L_level.parameters())
     if not c.is_cpu or len(c) != 1 or flops < LEAST_FLOPS or type(thinker) is not Thinker:
         return None
-    if bypassed(thinker, "thinker", lambda *_: True) or thinker._choose(c, thinker._options()).name != "cpu":
+    options = thinker._options()
+    if bypassed(thinker, "thinker", lambda *_: True) or thinker._choose(c, options).name != "cpu":
         return None
     cores = [core_of(network, thinker.rope_tables(c)) for network in networks]
     if thinker.random_start is not None or any(core.noise_scale for core in cores):
@@ -61,7 +62,8 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
         *own_y_weights,
     )
     rules = [(len(core.weights), core.eps, core.step_size) for core in cores]
-    settings = (n_sup, thinker.h_cycles, thinker.l_cycles, rules, thinker._options(), library.current().digest)
+    precision = options.precision or options.cpu_precision
+    settings = (n_sup, thinker.h_cycles, thinker.l_cycles, rules, precision, library.current().digest)
     return xxhash.xxh3_128_hexdigest(digest_of(tensors) + repr(settings).encode())
 
 
