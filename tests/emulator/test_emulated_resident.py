@@ -37,7 +37,8 @@ def hold_back(crew):
 def test_it_matches_the_reference_in_one_launch(batch, tokens, rounds, l_cycles):
     thinker, inputs = reference.Thinker().bfloat16(), torch.randn(3, batch, tokens, 512).bfloat16()
     for layer in thinker.L_level.layers:
-        layer.self_attn.qkv_proj.weight[:512] *= 2  # sharper attention, which a wrong key or value cannot slip through
+        # A wrong key or value cannot slip through sharper attention. Over many calls it would magnify rounding too.
+        layer.self_attn.qkv_proj.weight[:512] *= 2 if rounds == 1 else 1.5
     hold_back("attention 1")
     with ledger.recording() as launches:
         assert_thinks_as_the_reference(thinker, inputs, rounds, l_cycles)

@@ -39,8 +39,10 @@ def test_the_savings_change_no_result(schedule, ddpm, encoder_timestep, guidance
     pipe, puzzles = miniature(encoder_timestep=encoder_timestep), pictures(3)
     if ddpm:
         pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
-    images = pipe(puzzles, schedule, guidance_scale=guidance, generator=seeded()).images
-    torch.testing.assert_close(images, as_the_paper_does(pipe, puzzles, schedule, guidance), atol=1e-4, rtol=0)
+    expected = as_the_paper_does(pipe.run_on("reference"), puzzles, schedule, guidance)
+    for backend, atol in (("reference", 1e-4), ("auto", 5e-4)):  # guidance magnifies the kernels' other rounding
+        images = pipe.run_on(backend)(puzzles, schedule, guidance_scale=guidance, generator=seeded()).images
+        torch.testing.assert_close(images, expected, atol=atol, rtol=0)
     assert ((images > 0) & (images < 1)).float().mean() > 0.5
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from path_fast.tasks.sudoku import PuzzleError, _reader, generate, parse_puzzles, read_puzzles, to_text
@@ -211,6 +211,7 @@ puzzles = st.builds(
 
 @settings(deadline=None, max_examples=200)
 @given(st.lists(puzzles, min_size=1, max_size=3), st.sampled_from(sorted(FORMS)))
+@example(["0" * 9 + SOLVED[9:]], "tabs")  # the file begins with a row of nothing but tabs
 def test_any_puzzle_is_read_exactly_or_called_ambiguous(written, form):
     try:
         result = parse("\nNext\n".join(map(FORMS[form], written)))

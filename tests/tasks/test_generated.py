@@ -70,7 +70,7 @@ def test_tries_and_groups():
 
 def test_the_example_of_the_docs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "own-task.md").read_text(encoding="utf-8")
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL))
+    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)))  # the first of each language
     (tmp_path / "latin.py").write_text(blocks["python"])
     (tmp_path / "latin.toml").write_text(blocks["toml"])
     monkeypatch.chdir(tmp_path)

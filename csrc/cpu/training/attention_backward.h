@@ -33,12 +33,14 @@ class AttentionBackward : Attention {
     alignas(64) float inverse_sums[kStrip];
     weigh<kVectors>(in, queries, keys, head, inverse_sums);
     float *const weights = scores_, *const grads = score_grads_;
-    Floats means[kVectors] = {};
+    Floats means[kVectors] = {}, part_means[kVectors] = {};
     dot_rows<kVectors>(in.values, keys, mixed_grad, queries, head, grads, [&](int v, size_t place, Floats grad) {
       const Floats weight = load(weights + place) * load(inverse_sums + v * kLanes);
       store(weights + place, weight);
-      means[v] = multiply_add(weight, grad, means[v]);
+      part_means[v] = multiply_add(weight, grad, part_means[v]);
+      if (place / kStrip % kLongestSum == kLongestSum - 1) means[v] += part_means[v], part_means[v] = Floats{};
     });
+    UNROLLED for (int v = 0; v < kVectors; ++v) means[v] += part_means[v];
     const float scale = 1 / std::sqrt(float(head.size()));
     for (size_t row = 0; row < size_t(keys.size()) * kStrip; row += kStrip) {
       UNROLLED for (int v = 0; v < kVectors; ++v) {

@@ -101,18 +101,17 @@ def _pieces(text: TextIO, source: str, most_bytes: int | None) -> Iterator[str]:
 
 def _puzzles(pieces: Iterator[str], source: str) -> Puzzles:
     """The first mark of the file decides its form."""
-    number, first = 1, ""
-    for first in pieces:
-        if not first.isspace():
-            break
-        number += first.endswith("\n")
+    spaces = []  # with tabs, they may be the empty rows of a grid
+    while (first := next(pieces, "")).isspace():
+        spaces.append(first)
+    number = 1 + sum(piece.endswith("\n") for piece in spaces)
     rest = itertools.chain([first], pieces)
     if first.lstrip().startswith("<"):
         yield from _xml_puzzles(itertools.chain([first.lstrip()], pieces), number)
     elif re.match(r'\s*(\{\s*("|$)|\[\s*([][{"\d]|null|$))', first) and _as_json(first) is None:
         yield from _document_puzzles(rest, number, source)
     else:
-        yield from _text_puzzles(rest, number)
+        yield from _text_puzzles(itertools.chain(spaces, rest), 1)
 
 
 def _as_json(line: str) -> object:
