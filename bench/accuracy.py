@@ -70,6 +70,8 @@ def cpu_trials() -> Iterator[tuple[Trial, Trial | None]]:
     yield from ((adaptive._replace(puzzles=HARD_TUNING, tolerance=tolerance), hard) for tolerance in (0.2, 0.3))
     for puzzles, count in ((FRESH, 200), (BENCH, 100), (EXTREME, 100)):
         yield Trial(puzzles, count, None, None, dtype="float32"), None
+    plain = Trial(EXTREME, 100, None, None, dtype="float32")
+    yield plain._replace(schedule="search", n_sup=320), plain
 
 
 def paired(ours: Tensor, theirs: Tensor) -> dict[str, Any]:
@@ -98,9 +100,11 @@ def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tens
         torch.cuda.synchronize()
     seconds = time.perf_counter() - started
     grids = sudoku.load_judge().to(pipe.device).read(torch.cat([output.images for output in outputs]))
-    steps = torch.cat([output.steps for output in outputs]).double().mean().item()
-    facts = {"backend": pipe.last_backend.name, "mean_steps": round(steps, 1), "seconds": round(seconds, 2)}
-    return sudoku.is_solved(puzzles, grids), facts
+    steps, solved = torch.cat([output.steps for output in outputs]), sudoku.is_solved(puzzles, grids)
+    facts = {"backend": pipe.last_backend.name, "mean_steps": round(steps.double().mean().item(), 1)}
+    if trial.schedule == "search":
+        facts["solved_within_steps"] = {most: int((solved & (steps <= most)).sum()) for most in (16, 40, 80, 160, 320)}
+    return solved, facts | {"seconds": round(seconds, 2)}
 
 
 def main() -> None:

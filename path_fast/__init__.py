@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         patch,
         unpatch,
     )
-    from .sampling import Adaptive, PaThPipeline, Schedule, load_pipeline
+    from .sampling import Adaptive, PaThPipeline, Schedule, Search, load_pipeline
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "PatchError",
     "PatchReport",
     "Schedule",
+    "Search",
     "SlowPathWarning",
     "SpatialTRM",
     "Thinker",

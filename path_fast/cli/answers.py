@@ -11,6 +11,11 @@ from ..tasks import sudoku
 from .options import refusing
 
 
+class Searched(NamedTuple):
+    guesses: int
+    flops: int  # of its thinking
+
+
 class Answer(NamedTuple):
     number: int
     puzzle: Tensor
@@ -19,6 +24,7 @@ class Answer(NamedTuple):
     chosen: int  # by the model alone
     steps: int
     image: Tensor | None = None  # a symbolic model paints none
+    search: Searched | None = None
 
     @property
     def solved(self) -> bool:
@@ -31,12 +37,16 @@ class Answer(NamedTuple):
         if as_json:
             grids = {"puzzle": sudoku.to_text(self.puzzle), "solution": sudoku.to_text(grid)}
             checked = {"rule_checked": passed} if check else {}
-            return json.dumps({**grids, "solved": self.solved, "steps": self.steps, **checked, **saved})
+            searched = self.search._asdict() if self.search else {}
+            return json.dumps({**grids, "solved": self.solved, "steps": self.steps, **searched, **checked, **saved})
         pairs = zip(self.puzzle.view(9, 9), grid.view(9, 9), strict=True)
         rows = [f"{_spaced(left)}   |   {_spaced(right)}" for left, right in pairs]
         if check and passed and not self.solved:
             rows.append(f"a rule check finds that another start solved it: {passed}")
-        return "\n".join([f"puzzle {self.number}: {'solved' if self.solved else 'NOT solved'}", *rows, ""])
+        title = f"puzzle {self.number}: {'solved' if self.solved else 'NOT solved'}"
+        if self.search:
+            title += f" (steps: {self.steps}, guesses: {self.search.guesses}, GFLOP: {self.search.flops / 1e9:.0f})"
+        return "\n".join([title, *rows, ""])
 
     def _save(self, folder: Path) -> Path:
         assert self.image is not None

@@ -9,7 +9,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import torch
 import typer
@@ -21,7 +21,7 @@ from ..engine.breadth import Choice, widened
 from ..interop import TRM
 from ..tasks import sudoku
 from . import inputs, loading, options, symbolic
-from .answers import Answer
+from .answers import Answer, Searched
 
 
 def solve(
@@ -33,12 +33,13 @@ def solve(
     out: Annotated[Path | None, typer.Option(help="Write each painted picture into this folder.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Solve only the first so many.")] = None,
     schedule: Annotated[
-        Literal["standard", "efficient", "quick", "adaptive"] | None,
+        Literal["standard", "efficient", "quick", "adaptive", "search"] | None,
         typer.Option(help="When to think. [default: the model's, or standard on a GPU and quick on a CPU]"),
     ] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Denoising steps. [default: 20, or 5 for quick]")] = None,
     n_sup: Annotated[
-        int | None, typer.Option(min=1, help="Supervision steps a think. [default: 16; at most 32 if adaptive]")
+        int | None,
+        typer.Option(min=1, help="Supervision steps a think. [default: 16; at most 32 if adaptive, 320 in a search]"),
     ] = None,
     sampler: Annotated[Literal["ddim", "ddpm"] | None, typer.Option(help="[default: the model's]")] = None,
     guidance: Annotated[float | None, typer.Option(help="1 turns guidance off. [default: the model's]")] = None,
@@ -82,8 +83,8 @@ def solve(
     with options.refusing(ValueError, OSError, about="--animate"):
         if animate is not None and (animate.suffix.lower() != ".gif" or animate.is_dir()):
             raise ValueError(f"expected the name of a .gif file, got {animate}")
-        if animate is not None and (breadth > 1 or schedule == "adaptive"):
-            raise ValueError("it follows one start on a fixed schedule: no --breadth, and not adaptive")
+        if animate is not None and (breadth > 1 or schedule in ("adaptive", "search")):
+            raise ValueError("it follows one start on a fixed schedule: no --breadth, and not adaptive or search")
         if animate is not None:
             check_target(animate, overwrite)
     loaded = loading.load(model, settings, ema)
@@ -161,6 +162,13 @@ def _require_sudoku(folder: Path) -> None:
             raise ValueError(f"{folder} holds {record.recipe.get('name')}, and not {wanted}: use {advice}")
 
 
+class _Painted(NamedTuple):
+    images: Tensor  # (puzzles, starts, ...)
+    chosen: list[int]
+    steps: list[int]
+    guesses: Tensor | None = None
+
+
 def _painted(
     pipes: Sequence[Any],
     unanswered: deque[Tensor],
@@ -172,9 +180,11 @@ def _painted(
     choose: Choice,
     animate: Path | None,
 ) -> Iterator[tuple[Any, ...]]:
-    """For each batch: every start's grid as the judge reads it, the chosen start, its steps, and its picture."""
+    """For each batch: every start's grid as the judge reads it, the chosen start, and its steps, picture and search."""
     from diffusers import DDIMScheduler, DDPMScheduler
 
+    from ..sampling import Search
+    from ..sampling.flops import count_parts
     from ..sampling.spread import spread
 
     for pipe in pipes:
@@ -183,29 +193,32 @@ def _painted(
             pipe.scheduler = (DDIMScheduler if sampler == "ddim" else DDPMScheduler).from_config(pipe.scheduler.config)
     judge = sudoku.load_judge().to(pipes[0].device)
 
-    def stream(pipe: Any, batches: Iterator[Any]) -> Iterator[tuple[Tensor, list[int], list[int]]]:
+    a_step = count_parts(pipes[0].steering, pipes[0].painter).supervision_step if isinstance(schedule, Search) else 0
+
+    def stream(pipe: Any, batches: Iterator[Any]) -> Iterator[_Painted]:
         if breadth == 1:
             for out in pipe.stream(batches, schedule, guidance):
-                yield out.images[:, None], [0] * len(out.images), out.steps.tolist()
+                yield _Painted(out.images[:, None], [0] * len(out.images), out.steps.tolist(), out.guesses)
             return
         for puzzles, noise in batches:
             starts = pipe.explore(puzzles, breadth, schedule, guidance, noise)
-            yield starts.answers, starts.choose(choose).tolist(), [sum(schedule.thinks)] * len(puzzles)
+            yield _Painted(starts.answers, starts.choose(choose).tolist(), [sum(schedule.thinks)] * len(puzzles))
 
-    def filmed(path: Path) -> tuple[Tensor, list[int], list[int]]:
+    def filmed(path: Path) -> _Painted:
         from ..diagnostics.animation import film, write_gif
 
         puzzles, noise = next(drawn)
         images, frames = film(pipes[0], puzzles, schedule, guidance, noise)
         with options.refusing(OSError, about="--animate"):
             write_gif(frames, unanswered[0][0], path)
-        return images[:, None], [0] * len(images), [sum(schedule.thinks)] * len(images)
+        return _Painted(images[:, None], [0] * len(images), [sum(schedule.thinks)] * len(images))
 
     first = [] if animate is None else [filmed(animate)]
     others = spread([functools.partial(stream, pipe) for pipe in pipes], drawn)
-    for images, chosen, steps in itertools.chain(first, others):
+    for images, chosen, steps, guesses in itertools.chain(first, others):
         grids = judge.read(images.flatten(0, 1)).view(-1, breadth, 81)
-        yield grids, chosen, steps, images[range(len(chosen)), chosen].cpu()
+        searches = [None if guesses is None else Searched(int(guesses[i]), n * a_step) for i, n in enumerate(steps)]
+        yield grids, chosen, steps, images[range(len(chosen)), chosen].cpu(), searches
 
 
 def _device_names(devices: str | None) -> Sequence[str | None]:

@@ -39,8 +39,8 @@ class Subject:
         model, effort = trained.recipe.model, trained.recipe.effort
         if not isinstance(model, PainterThinker | Diffusion):
             raise ValueError(f"{trained.folder} holds a model of kind {model.kind!r}, which paints no pictures")
-        if effort.breadth > 1 or effort.schedule == "adaptive":
-            raise ValueError("a diagnosis follows one start on a fixed schedule: no breadth, and not 'adaptive'")
+        if effort.breadth > 1 or effort.schedule in ("adaptive", "search"):
+            raise ValueError("a diagnosis follows one start on a fixed schedule: no breadth, 'adaptive' or 'search'")
         assert isinstance(trained.recipe.task, PictureTask)
         self.task, self.data, self.effort = trained.recipe.task, trained.data, effort
         self.pipe: Any = None

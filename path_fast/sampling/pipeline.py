@@ -1,12 +1,13 @@
 """PaTh as a diffusers pipeline."""
 
 import functools
+import itertools
 import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -36,14 +37,14 @@ from ..reference import State, ThinkerOutput
 from ..reference.painter import is_conditional
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
-from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
+from .denoise import Generators, Moment, Steer, denoise, join_late, moments, scheduler_for
 from .flops import Flops, count_parts, count_solve
 from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
 from .null_cache import think_once
-from .schedule import Adaptive, Schedule, from_stored, joining_late, named, to_stored
+from .schedule import Adaptive, AnySchedule, Schedule, Search, from_stored, joining_late, named, to_stored
 from .steering import Steering, check_fit
-from .thinking import Job, Think, adaptively, on_schedule, widely
+from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, widely
 
 SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
 
@@ -51,14 +52,15 @@ SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
 @dataclass
 class PaThOutput(ImagePipelineOutput):
     steps: Tensor  # (batch,) on the CPU: the supervision steps that each puzzle got in all
+    guesses: Tensor | None = None  # the same for the guesses of a search
 
 
 class PaThPipeline(DiffusionPipeline):
     """Paints the solutions of puzzles that are given as pictures.
 
     `scheduler` is a `DDIMScheduler` or a `DDPMScheduler`. `guidance_scale` is the default of every call, and is saved
-    with the model: one whose null branch was never trained needs 1. So is `schedule`, which is a name, a `Schedule` or
-    an `Adaptive`; on a CPU, `cpu_schedule` comes before it.
+    with the model: one whose null branch was never trained needs 1. So is `schedule`, which is a name, a `Schedule`,
+    an `Adaptive` or a `Search`; on a CPU, `cpu_schedule` comes before it.
 
     `last_backend` tells what the latest call's encoder, adapter and Painter ran on, and `thinker.last_backend` the same
     for the Thinker. `painter_conditions` holds further keywords of the UNet's forward, such as `class_labels`, with
@@ -123,7 +125,7 @@ class PaThPipeline(DiffusionPipeline):
     def __call__(
         self,
         puzzles: Pictures,
-        schedule: str | Schedule | Adaptive | None = None,
+        schedule: str | AnySchedule | None = None,
         num_inference_steps: int | None = None,
         n_sup: int | None = None,
         guidance_scale: float | None = None,
@@ -133,7 +135,7 @@ class PaThPipeline(DiffusionPipeline):
     ) -> Any:
         """Solve `puzzles`, which are (batch, channels, size, size) in [0, 1], or PIL pictures, and give a `PaThOutput`.
 
-        - `schedule`: "standard", "efficient", "quick", "adaptive", or a `Schedule` or `Adaptive` of your own. The
+        - `schedule`: "standard", "efficient", "quick", "adaptive", "search", or an object of your own. The
           default is the model's, and if it has none "standard" on a GPU and "quick" elsewhere.
         - `num_inference_steps`, `n_sup`: the denoising steps and supervision steps of a named schedule.
         - `guidance_scale`: 1 turns guidance off, and None takes the model's own.
@@ -148,13 +150,13 @@ class PaThPipeline(DiffusionPipeline):
         schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
         (out,) = self.stream([(puzzles, generator)], schedule, guidance_scale)
         images = VaeImageProcessor(do_normalize=False).postprocess(out.images, output_type)
-        return PaThOutput(images=images, steps=out.steps) if return_dict else (images,)
+        return PaThOutput(images=images, steps=out.steps, guesses=out.guesses) if return_dict else (images,)
 
     @torch.no_grad()
     def stream(
         self,
         batches: Iterable[Tensor | tuple[Pictures, Generators]],
-        schedule: str | Schedule | Adaptive | None = None,
+        schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
     ) -> Iterator[PaThOutput]:
         """Solve any number of batches, each alone or with its generator, in order and in bounded memory."""
@@ -165,7 +167,7 @@ class PaThPipeline(DiffusionPipeline):
         self,
         puzzles: Pictures,
         breadth: int,
-        schedule: str | Schedule | Adaptive | None = None,
+        schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
         generator: Generators = None,
     ) -> Starts:
@@ -173,8 +175,8 @@ class PaThPipeline(DiffusionPipeline):
 
         The Thinker's starting states follow `torch.manual_seed`, and not `generator`.
         """
-        if isinstance(schedule := self.make_schedule(schedule, fixed=True), Adaptive):
-            raise ValueError("starts are compared after equally many steps, so breadth takes no adaptive schedule")
+        if not isinstance(schedule := self.make_schedule(schedule, fixed=True), Schedule):
+            raise ValueError("breadth compares equally long starts, so it takes no adaptive schedule and no search")
         puzzles = puzzles_for(self.steering, puzzles)
         check_generators(generator, len(puzzles))
         rows, unrest = widened(puzzles, breadth), Unrest()
@@ -189,7 +191,7 @@ class PaThPipeline(DiffusionPipeline):
     def trace(
         self,
         puzzles: Pictures,
-        schedule: str | Schedule | Adaptive | None = None,
+        schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
         generator: Generators = None,
         draft: tuple[Tensor, int] | None = None,
@@ -200,8 +202,8 @@ class PaThPipeline(DiffusionPipeline):
         - `draft`: pictures and a number of steps. Those steps are skipped, and the next starts from these, noised.
         - `think`: is called in place of the Thinker for the puzzles, though not for the null branch.
         """
-        if isinstance(schedule := self.make_schedule(schedule, fixed=True), Adaptive):
-            raise ValueError("an adaptive schedule thinks ahead of its painting, so it cannot be followed step by step")
+        if not isinstance(schedule := self.make_schedule(schedule, fixed=True), Schedule):
+            raise ValueError("an adaptive schedule or a search thinks ahead, so it cannot be followed step by step")
         guidance_scale = self._guidance(guidance_scale)
         scheduler, job = self._begin(schedule.steps), self._job(puzzles, generator)
         x_t = job.noise
@@ -210,7 +212,7 @@ class PaThPipeline(DiffusionPipeline):
             if pictures.is_floating_point() and not self.steering.config.objects:
                 pictures = black + (white - black) * pictures
             schedule, x_t = joining_late(schedule, skipped), join_late(scheduler, pictures, skipped, job.noise)
-        ((_, steer, _),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self._think_null)
+        ((_, steer, *_),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self._think_null)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
             with self._canvas(len(x_t), graphs=False) as canvas:
@@ -219,21 +221,22 @@ class PaThPipeline(DiffusionPipeline):
     def _stream(
         self,
         batches: Iterable[Tensor | tuple[Pictures, Generators]],
-        schedule: Schedule | Adaptive,
+        schedule: AnySchedule,
         guidance_scale: float | None,
         think: Think,
     ) -> Iterator[PaThOutput]:
         guidance_scale, scheduler = self._guidance(guidance_scale), self._begin(schedule.steps)
         jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
 
-        if isinstance(schedule, Adaptive):
-            steered = adaptively(
-                self.thinker, self._canvas, jobs, schedule, scheduler.timesteps[:1], guidance_scale != 1
-            )
+        ahead = ThinkingAhead(self.thinker, self._canvas, scheduler.timesteps[:1], guidance_scale != 1)
+        if isinstance(schedule, Search):
+            steered = self._searched(ahead, jobs, schedule, scheduler, guidance_scale)
+        elif isinstance(schedule, Adaptive):
+            steered = ahead.adaptively(jobs, schedule)
         else:
             steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self._think_null)
-        stop_after = schedule.stop_after if isinstance(schedule, Adaptive) else None
-        for (_, x_t, generator), steer, steps in steered:
+        stop_after = None if isinstance(schedule, Schedule) else schedule.stop_after
+        for (_, x_t, generator), steer, steps, guesses in steered:
             if len(x_t) > 0:
                 with self._canvas(len(x_t)) as canvas, self.progress_bar(total=stop_after or schedule.steps) as bar:
                     for picture in _paced(
@@ -244,7 +247,25 @@ class PaThPipeline(DiffusionPipeline):
             if broken := len(x_t) - int(x_t.isfinite().flatten(1).all(1).sum()):
                 causes = f"the weights, the range of {self._dtype}, or the scheduler's settings"
                 warnings.warn(f"{broken} of {len(x_t)} pictures are not finite: check {causes}", RuntimeWarning, 2)
-            yield PaThOutput(images=self.finished(x_t), steps=steps)
+            yield PaThOutput(images=self.finished(x_t), steps=steps, guesses=guesses)
+
+    def _searched(
+        self, ahead: ThinkingAhead, jobs: Iterable[Job], schedule: Search, scheduler: Any, guidance_scale: float
+    ) -> Iterator[Steered]:
+        steering = self.steering
+        if steering.config.objects or steering.config.hint is not None or steering.config.out_features < 2:
+            raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
+
+        def sketch(steer: Steer, noise: Tensor) -> Tensor:
+            with self._canvas(len(noise)) as canvas:
+                unused = torch.Generator()  # DDPM would draw the next step's noise from the caller's
+                return self.finished(next(moments(canvas, steer, scheduler, noise, guidance_scale, unused)).clean)
+
+        with self.progress_bar(itertools.count()) as bar:
+            bar.set_description("searching")
+            yield from ahead.searching(
+                jobs, schedule, steering.picture_shape, steering.encoder.length, sketch, bar.update
+            )
 
     def _think_null(self, c: Tensor, state: State | None, n_sup: int) -> ThinkerOutput:
         return think_once(self.thinker, c, state, n_sup)
@@ -284,28 +305,32 @@ class PaThPipeline(DiffusionPipeline):
 
     def make_schedule(
         self,
-        schedule: str | Schedule | Adaptive | None = None,
+        schedule: str | AnySchedule | None = None,
         num_inference_steps: int | None = None,
         n_sup: int | None = None,
         fixed: bool = False,
-    ) -> Schedule | Adaptive:
+    ) -> AnySchedule:
         """The schedule that a call with these arguments follows.
 
         The model's own default gives way to the device's where it cannot serve: if it has no name and is to be scaled,
-        or if it is adaptive and a `fixed` one is wanted.
+        or if its length depends on the puzzle and a `fixed` one is wanted. "search" paints as an adaptive default does.
         """
         own = (self.device.type == "cpu" and self.config.cpu_schedule) or self.config.schedule
+        own = own and from_stored(own)
         if schedule is None and own is not None:
-            own, is_scaled = from_stored(own), num_inference_steps is not None or n_sup is not None
-            is_adaptive = own == "adaptive" or isinstance(own, Adaptive)
-            schedule = None if (fixed and is_adaptive) or (is_scaled and not isinstance(own, str)) else own
-        steps = schedule.steps if isinstance(schedule, Schedule | Adaptive) else num_inference_steps
+            is_scaled = num_inference_steps is not None or n_sup is not None
+            is_fixed = isinstance(named(own) if isinstance(own, str) else own, Schedule)
+            schedule = None if (fixed and not is_fixed) or (is_scaled and not isinstance(own, str)) else own
+        steps = schedule.steps if isinstance(schedule, AnySchedule) else num_inference_steps
         limit = self.scheduler.config.num_train_timesteps
         if isinstance(steps, int) and steps > limit:
             raise ValueError(f"the Painter knows at most {limit} denoising steps, got {steps}")
-        if not isinstance(schedule, Schedule | Adaptive):
+        if not isinstance(schedule, AnySchedule):
             name = ("standard" if self.device.type == "cuda" else "quick") if schedule is None else schedule
-            return named(name, n_sup, num_inference_steps, self.thinker.n_sup)
+            made = named(name, n_sup, num_inference_steps, self.thinker.n_sup)
+            if isinstance(made, Search) and isinstance(own, Adaptive) and num_inference_steps is None:
+                return replace(made, steps=own.steps, stop_after=own.stop_after)
+            return made
         if num_inference_steps is not None or n_sup is not None:
             raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
         return schedule
@@ -316,7 +341,7 @@ class PaThPipeline(DiffusionPipeline):
         """The cost of one puzzle, by the authors' count and as executed. A `batch` shares one null branch."""
         require_positive(batch=batch)
         fixed = self.make_schedule(schedule, fixed=True)
-        if isinstance(fixed, Adaptive):
+        if not isinstance(fixed, Schedule):
             raise ValueError("an adaptive solve's cost depends on the puzzle: count Schedule.quick(n) for its `.steps`")
         parts = count_parts(self.steering, self.painter, self._plain_canvas().conditions)
         guided = self._guidance(guidance_scale) != 1

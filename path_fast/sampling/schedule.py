@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-_NAMES = ("standard", "efficient", "quick", "adaptive")
+_NAMES = ("standard", "efficient", "quick", "adaptive", "search")
 
 
 @dataclass(frozen=True)
@@ -83,31 +83,61 @@ class Adaptive:
             raise ValueError(
                 f"supervision steps and denoising steps must be above 0, and the tolerance not below: {self}"
             )
-        if self.stop_after is not None and not (isinstance(self.stop_after, int) and 0 < self.stop_after <= self.steps):
-            raise ValueError(f"stop_after must be one of the denoising steps, counted from 1: {self}")
+        _check_stop(self)
 
 
-def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n_sup: int = 16) -> Schedule | Adaptive:
+@dataclass(frozen=True)
+class Search:
+    """One think, which guesses where it stalls, and then `steps` of painting. It is not from the paper.
+
+    A rollout makes up to `guesses` guesses, and then the next starts over. A puzzle ends when every token's likeliest
+    output is above `confidence`, or after `budget` supervision steps. `stop_after` is as in `Adaptive`.
+    """
+
+    budget: int = 320
+    steps: int = 5
+    guesses: int = 6
+    confidence: float = 0.9
+    stop_after: int | None = None
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(n, int) and n > 0 for n in (self.budget, self.steps, self.guesses)):
+            raise ValueError(f"the budget, denoising steps and guesses must be above 0: {self}")
+        if not 0 < self.confidence < 1:
+            raise ValueError(f"confidence must lie between 0 and 1: {self}")
+        _check_stop(self)
+
+
+AnySchedule = Schedule | Adaptive | Search
+
+
+def _check_stop(schedule: Adaptive | Search) -> None:
+    if (stop := schedule.stop_after) is not None and not (isinstance(stop, int) and 0 < stop <= schedule.steps):
+        raise ValueError(f"stop_after must be one of the denoising steps, counted from 1: {schedule}")
+
+
+def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n_sup: int = 16) -> AnySchedule:
+    """A search's `n_sup` is its budget, by default all the supervision steps of the standard schedule."""
     if name not in _NAMES:
         raise ValueError(f"schedule must be one of {', '.join(_NAMES)}; got {name!r}")
     if n_sup is None:
-        n_sup = 2 * usual_n_sup if name == "adaptive" else usual_n_sup
-    make = Adaptive if name == "adaptive" else getattr(Schedule, name)
+        n_sup = {"adaptive": 2, "search": Schedule.standard().steps}.get(name, 1) * usual_n_sup
+    make: Any = {"adaptive": Adaptive, "search": Search}.get(name) or getattr(Schedule, name)
     return make(n_sup) if steps is None else make(n_sup, steps)
 
 
 def to_stored(schedule: Any) -> Any:
-    """As `model_index.json` holds a default schedule: a name, or the fields of a `Schedule` or an `Adaptive`."""
+    """As `model_index.json` holds a default schedule: a name, or its fields."""
     if schedule is not None and not isinstance(checked := from_stored(schedule), str):
         return asdict(checked)
     return schedule
 
 
-def from_stored(stored: Any) -> str | Schedule | Adaptive:
-    if isinstance(stored, Schedule | Adaptive) or stored in _NAMES:
+def from_stored(stored: Any) -> str | AnySchedule:
+    if isinstance(stored, AnySchedule) or stored in _NAMES:
         return stored
     try:
-        return (Schedule if "thinks" in stored else Adaptive)(**stored)
+        return (Schedule if "thinks" in stored else Search if "budget" in stored else Adaptive)(**stored)
     except TypeError as error:
         raise ValueError(f"{stored!r} is neither the name of a schedule nor the fields of one") from error
 

@@ -1,7 +1,7 @@
 """Thinking until each puzzle has settled, in a batch that waiting puzzles keep full."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
@@ -12,6 +12,8 @@ from ..reference import State, Thinker
 from .schedule import Adaptive
 
 Tag = TypeVar("Tag")
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 class Settled(NamedTuple, Generic[Tag]):
@@ -20,6 +22,7 @@ class Settled(NamedTuple, Generic[Tag]):
     tag: Tag
     logits: Tensor  # (batch, tokens, out_features)
     steps: Tensor  # (batch,) on the CPU: how long each puzzle thought, and 0 while it still does
+    guesses: Tensor | None = None  # the same, in a search
 
 
 class _Rows(NamedTuple):
@@ -34,25 +37,26 @@ class _Rows(NamedTuple):
         return _Rows(*(field[rows] for field in self))
 
 
+def failing_last(process: Callable[[Iterable[Given]], Iterator[Made]], arrivals: Iterable[Given]) -> Iterator[Made]:
+    """`process` reads ahead. If an arrival fails, those before it still give their results, and then it is raised."""
+    failures: list[Exception] = []
+
+    def until_one_fails() -> Iterator[Given]:
+        try:
+            yield from arrivals
+        except Exception as error:
+            failures.append(error)
+
+    yield from process(until_one_fails())
+    if failures:
+        raise failures[0]
+
+
 def settle(thinker: Thinker, arrivals: Iterable[tuple[Tag, Tensor]], schedule: Adaptive) -> Iterator[Settled[Tag]]:
     """Think about batches of `c` and yield them in order. As many rows think at a time as the largest batch has.
 
     No puzzle stays longer than `max_n_sup` steps, which bounds how many batches can pile up behind it.
     """
-    failures: list[Exception] = []
-
-    def until_one_fails() -> Iterator[tuple[Tag, Tensor]]:
-        try:
-            yield from arrivals
-        except Exception as error:  # it was read ahead, so the batches before it still have their results to come
-            failures.append(error)
-
-    yield from _settle(thinker, until_one_fails(), schedule)
-    if failures:
-        raise failures[0]
-
-
-def _settle(thinker: Thinker, arrivals: Iterable[tuple[Tag, Tensor]], schedule: Adaptive) -> Iterator[Settled[Tag]]:
     source = enumerate(arrivals)
     unfinished: deque[Settled[Tag]] = deque()
     queue: list[_Rows] = []  # the thinking rows first, then the waiting ones
@@ -86,10 +90,17 @@ def _settle(thinker: Thinker, arrivals: Iterable[tuple[Tag, Tensor]], schedule: 
 
 def _step(thinker: Thinker, rows: _Rows, width: int) -> tuple[_Rows, Tensor, Tensor]:
     """One supervision step, its logits, and for each row the largest RMS change of a token of y, whose RMS is 1."""
-    # When the queue runs dry the batch shrinks, and on a GPU every size is a graph to capture: allow eight.
-    count, grain = len(rows.c), -(-width // 8) if rows.c.is_cuda else 1
-    c, y, z = (F.pad(field, (0, 0, 0, 0, 0, -count % grain)) for field in (rows.c, rows.y, rows.z))
-    logits, state, _ = thinker(c, State(y, z), n_sup=1)
-    y, z = state.y[:count], state.z[:count]
+    logits, (y, z) = think_padded(thinker, rows.c, State(rows.y, rows.z), width)
     change = torch.linalg.vector_norm(y - rows.y, dim=2, dtype=torch.float32).amax(1) / y.shape[2] ** 0.5
-    return rows._replace(y=y, z=z, steps=rows.steps + 1), logits[:count], change.cpu()
+    return rows._replace(y=y, z=z, steps=rows.steps + 1), logits, change.cpu()
+
+
+def think_padded(
+    thinker: Thinker, c: Tensor, state: State, width: int, rounds: int | None = None
+) -> tuple[Tensor, State]:
+    """One supervision step, or so many of its rounds, for up to `width` rows."""
+    # When the queue runs dry the batch shrinks, and on a GPU every size is a graph to capture: allow eight.
+    count, grain = len(c), -(-width // 8) if c.is_cuda else 1
+    c, y, z = (F.pad(field, (0, 0, 0, 0, 0, -count % grain)) for field in (c, *state))
+    logits, state, _ = thinker(c, State(y, z), n_sup=1, h_cycles=rounds)
+    return logits[:count], State(state.y[:count], state.z[:count])

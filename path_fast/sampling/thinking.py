@@ -1,6 +1,7 @@
 """When the Thinker thinks. Each policy turns jobs into the `steer` functions that the denoising loop calls."""
 
 import functools
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -14,10 +15,12 @@ from ..engine.breadth import Unrest, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..reference import State, ThinkerOutput
+from .clue_tokens import clue_tokens
 from .denoise import Generators, Steer
 from .null_cache import think_once
-from .schedule import Adaptive, Schedule, null_thinks
-from .settle import settle
+from .schedule import Adaptive, Schedule, Search, null_thinks
+from .search import Arrival, search
+from .settle import failing_last, settle
 
 Think = Callable[[Tensor, State | None, int], ThinkerOutput]
 
@@ -32,6 +35,7 @@ class Steered(NamedTuple):
     job: Job
     steer: Steer
     steps: Tensor  # supervision steps, for each puzzle
+    guesses: Tensor | None = None
 
 
 def stepwise(thinker: Thinker, see: Callable[[ThinkerOutput], None]) -> Think:
@@ -77,34 +81,64 @@ def on_schedule(
         yield Steered(job, functools.partial(steer, job, {}), torch.full((len(job.noise),), sum(schedule.thinks)))
 
 
-def adaptively(
-    thinker: Thinker,
-    open_canvas: Callable[[int], AbstractContextManager[Canvas]],
-    jobs: Iterable[Job],
-    schedule: Adaptive,
-    first_t: Tensor,
-    guided: bool,
-) -> Iterator[Steered]:
-    """Thinking runs ahead of painting, so that the next jobs' puzzles take the places of those that have settled."""
-    null_logits: list[Tensor] = []
+class ThinkingAhead:
+    """Thinking runs ahead of painting, so that the next jobs' puzzles take the places of those that have ended."""
 
-    def encode(job: Job) -> tuple[Job, Tensor]:
+    def __init__(
+        self,
+        thinker: Thinker,
+        open_canvas: Callable[[int], AbstractContextManager[Canvas]],
+        first_t: Tensor,
+        guided: bool,
+    ) -> None:
+        self.thinker, self.open_canvas, self.first_t, self.guided = thinker, open_canvas, first_t, guided
+        self._null_logits: list[Tensor] = []
+
+    def adaptively(self, jobs: Iterable[Job], schedule: Adaptive) -> Iterator[Steered]:
+        arrivals = ((job, self._tokens(job)) for job in jobs)
+        for job, logits, steps, _ in failing_last(lambda each: settle(self.thinker, each, schedule), arrivals):
+            yield Steered(job, functools.partial(self._steer, job, logits), steps)
+
+    def searching(
+        self,
+        jobs: Iterable[Job],
+        schedule: Search,
+        shape: tuple[int, ...],
+        tokens: int,
+        sketch: Callable[[Steer, Tensor], Tensor],
+        on_turn: Callable[[], object],
+    ) -> Iterator[Steered]:
+        """`sketch` takes noise, of this `shape` for each picture, to what the first denoising step predicts."""
+        head = self.thinker.lm_head.weight
+
+        def paint_and_encode(logits: Tensor) -> Tensor:
+            noise = torch.randn(len(logits), *shape, generator=torch.Generator().manual_seed(0)).to(head.device)
+            job = Job(noise.to(head.dtype), noise, None)  # the null branch takes only its shape
+            pictures = sketch(functools.partial(self._steer, job, logits.to(head)), noise)
+            return self._tokens(job._replace(puzzles=pictures.to(head.dtype)))
+
+        def arrival(job: Job) -> Arrival[Job]:
+            return Arrival(job, self._tokens(job), [zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu()])
+
+        clues = functools.lru_cache(maxsize=8)(functools.partial(clue_tokens, paint_and_encode, tokens, len(head)))
+        ended = failing_last(lambda each: search(self.thinker, each, schedule, clues, on_turn), map(arrival, jobs))
+        for job, logits, steps, guesses in ended:
+            yield Steered(job, functools.partial(self._steer, job, logits), steps, guesses)
+
+    def _tokens(self, job: Job) -> Tensor:
         if len(job.noise) == 0:
-            return job, job.puzzles.new_empty(0, 1, thinker.hidden_size)
-        with open_canvas(len(job.noise)) as canvas:
-            return job, _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), first_t.to(job.noise.device))
+            return job.puzzles.new_empty(0, 1, self.thinker.hidden_size)
+        with self.open_canvas(len(job.noise)) as canvas:
+            return _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), self.first_t.to(job.noise.device))
 
-    def steer(job: Job, logits: Tensor, canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
+    def _steer(self, job: Job, logits: Tensor, canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
         if step > 0:
             return
-        if guided and (not null_logits or _hint_is_noisy(canvas, t)):
-            null_logits[:] = [think_once(thinker, _encode(canvas, NULL, job, x_t, t)).logits]
+        if self.guided and (not self._null_logits or _hint_is_noisy(canvas, t)):
+            self._null_logits = [think_once(self.thinker, _encode(canvas, NULL, job, x_t, t)).logits]
         with span("adapter"):
-            for branch, code in zip((GUIDED, NULL), (logits, *null_logits), strict=False):
+            for branch, code in zip((GUIDED, NULL), (logits, *self._null_logits), strict=False):
                 canvas.steer(branch, code)
-
-    for job, logits, steps in settle(thinker, map(encode, jobs), schedule):
-        yield Steered(job, functools.partial(steer, job, logits), steps)
 
 
 def _encode(canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor) -> Tensor:

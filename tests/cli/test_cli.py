@@ -59,6 +59,12 @@ def test_an_adaptive_stream_over_two_devices_keeps_the_order():
     assert (first["puzzle"], second["puzzle"], first["steps"], third) == (LINES[0], LINES[1], 1, first)
 
 
+def test_a_search_reports_what_it_spent():
+    (record,) = records(run("solve", LINES[0], "--json", "--schedule", "search", "--n-sup", 1))
+    assert (record["steps"], record["guesses"]) == (1, 0)
+    assert record["flops"] == pytest.approx(23.7e9, rel=0.01)
+
+
 def test_a_picture_is_a_puzzle(tmp_path):
     sudoku.write_picture(sudoku.render(PUZZLES[:1])[0], tmp_path / "puzzle.PNG")
     assert records(run("solve", tmp_path / "puzzle.PNG", *BRIEF, "--sampler", "ddpm"))[0]["puzzle"] == LINES[0]

@@ -8,7 +8,7 @@ from miniature import miniature, pictures
 
 from path_fast import Adaptive, Schedule
 from path_fast.reference import State, Thinker, ThinkerOutput
-from path_fast.sampling.settle import settle
+from path_fast.sampling.settle import failing_last, settle
 from path_fast.sampling.spread import spread
 
 
@@ -20,7 +20,7 @@ class Countdown(Thinker):
         self.H_init.zero_()
         self.batches = []
 
-    def forward(self, c, state, n_sup):
+    def forward(self, c, state, n_sup, h_cycles):
         self.batches.append(len(c))
         y = torch.minimum(state.y + 1, c)
         return ThinkerOutput(y, State(y, state.z), n_sup)
@@ -52,7 +52,7 @@ def test_the_batches_before_a_bad_one_still_get_their_results():
         yield from enumerate([needing(5, 0), needing(0, 3)])
         raise ValueError("a bad batch")
 
-    results = settle(Countdown(), arrivals(), Adaptive())
+    results = failing_last(lambda each: settle(Countdown(), each, Adaptive()), arrivals())
     assert [next(results).steps.tolist() for _ in range(2)] == [[6, 1], [1, 4]]
     with pytest.raises(ValueError, match="a bad batch"):
         next(results)

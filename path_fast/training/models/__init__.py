@@ -41,7 +41,7 @@ Answerer = Callable[[Tensor, list[torch.Generator]], Tensor | Candidates | Traje
 class Effort(Settings):
     """How a model answers. It takes the fields that apply to it, and None leaves the choice to the model."""
 
-    schedule: Literal["standard", "efficient", "quick", "adaptive"] | None = None
+    schedule: Literal["standard", "efficient", "quick", "adaptive", "search"] | None = None
     n_sup: PositiveInt | None = None
     steps: PositiveInt | None = None  # of denoising
     sampler: Literal["ddim", "ddpm"] = "ddim"
