@@ -20,7 +20,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-TABLE = Path("kernels/cpu/instruction_sets.py")
+KERNELS = Path("path_fast/kernels")  # a link to kernels/ in a checkout, and the only place of them in an sdist
+TABLE = KERNELS / "cpu/instruction_sets.py"
 CPU = runpy.run_path(str(TABLE))
 CXX = shlex.split(os.environ.get("CXX") or next(filter(shutil.which, ("c++", "g++", "clang++")), "c++"))
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin"))
@@ -33,7 +34,7 @@ class Library(Extension):
     def __init__(self, name: str, folder: str, instruction_set: Any = None) -> None:
         sources = sorted(str(file) for file in Path(folder).rglob("*") if file.suffix in (".cpp", ".cu"))
         super().__init__(f"path_fast.kernels.{name}", sources, optional=True)
-        self.instruction_set, self.in_place = instruction_set, Path("kernels", f"{name.replace('.', '/')}.so")
+        self.instruction_set, self.in_place = instruction_set, KERNELS / f"{name.replace('.', '/')}.so"
         self.inputs = [Path("setup.py"), *Path(folder).rglob("*"), *([TABLE] if instruction_set else [])]
 
     def is_fresh(self) -> bool:

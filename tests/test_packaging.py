@@ -14,17 +14,17 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def build_wheel(tmp_path, path):
-    """Without a C++ compiler, though nvcc finds its own."""
-    source = tmp_path / "source"
+    """By way of an sdist. Without a C++ compiler, though nvcc finds its own."""
+
+    def build(kind, source):
+        program = f"from setuptools import build_meta; build_meta.build_{kind}({str(tmp_path)!r})"
+        environment = os.environ | {"PATH": path, "CXX": "no-such-compiler"}
+        subprocess.run([sys.executable, "-c", program], cwd=source, env=environment, check=True)
+
     leave_out = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "__pycache__")
-    shutil.copytree(ROOT, source, symlinks=True, ignore=leave_out)
-    program = f"from setuptools.build_meta import build_wheel; build_wheel({str(tmp_path)!r})"
-    subprocess.run(
-        [sys.executable, "-c", program],
-        cwd=source,
-        env=os.environ | {"PATH": path, "CXX": "no-such-compiler"},
-        check=True,
-    )
+    build("sdist", shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leave_out))
+    shutil.unpack_archive(next(tmp_path.glob("*.tar.gz")), tmp_path / "sdist")
+    build("wheel", next((tmp_path / "sdist").iterdir()))
     return zipfile.ZipFile(next(tmp_path.glob("*.whl")))
 
 
