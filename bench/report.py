@@ -130,7 +130,12 @@ def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
         return texts
 
     table = tabulate(list(map(cells, accuracy["trials"])), "keys", tablefmt="github", disable_numparse=True)
-    return [f"## Accuracy on {where}", _source(accuracy, name), table]
+    sections = [f"## Accuracy on {where}", _source(accuracy, name), table]
+    for row in accuracy["trials"]:
+        if within := row.get("solved_within_steps"):
+            sections.append(f"In that search of {row['puzzles']}, a puzzle took {row['mean_steps']} steps on average.")
+            sections.append(_table([("solved", *within.values())], "ended within supervision steps", *within))
+    return sections
 
 
 def curve_sections(results: Results, name: str) -> list[str]:
