@@ -20,7 +20,7 @@ from path_fast.kernels.cpu.thinker import Network
 CASES = {  # batch, tokens, supervision steps, turns, settings
     "1 × 81": (1, 81, 4, 9, {}),
     "16 × 81": (16, 81, 1, 5, {}),
-    "1 × 916": (1, 916, 1, 3, {}),
+    "1 × 916": (1, 916, 1, 7, {}),
     "1 × 81, MLP-T": (1, 81, 4, 5, {"mlp_t_tokens": 81}),
     "1 × 81, width 96": (1, 81, 16, 9, {"hidden_size": 96, "num_heads": 3}),
     "16 × 81, width 96": (16, 81, 2, 9, {"hidden_size": 96, "num_heads": 3}),
