@@ -1,7 +1,6 @@
 """Weights in the engine's own layout: packed once, and again whenever their contents have changed.
 
-A write through `.data` leaves no trace on a tensor, so every use hashes the weights. That is one reading of them,
-which costs about as much as one block does for one puzzle.
+A write through `.data` leaves no trace on a tensor, so every use hashes the weights. That is one reading of them.
 """
 
 import ctypes

@@ -62,7 +62,7 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
         *own_y_weights,
     )
     rules = [(len(core.weights), core.eps, core.step_size) for core in cores]
-    precision = options.precision or options.cpu_precision
+    precision = options.precision_on_cpu()
     settings = (n_sup, thinker.h_cycles, thinker.l_cycles, rules, precision, library.current().digest)
     return xxhash.xxh3_128_hexdigest(digest_of(tensors) + repr(settings).encode())
 

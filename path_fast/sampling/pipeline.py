@@ -1,13 +1,12 @@
 """PaTh as a diffusers pipeline."""
 
 import functools
-import itertools
 import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -33,18 +32,16 @@ from ..engine.breadth import Starts, Unrest, widened
 from ..engine.canvas import PARTS, Canvas
 from ..engine.devices import default_device, default_dtype
 from ..engine.errors import SlowPathWarning
-from ..reference import State, ThinkerOutput
 from ..reference.painter import is_conditional
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
-from .denoise import Generators, Moment, Steer, denoise, join_late, moments, scheduler_for
+from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
 from .flops import Flops, count_parts, count_solve
 from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
-from .null_cache import think_once
-from .schedule import Adaptive, AnySchedule, Schedule, Search, from_stored, joining_late, named, to_stored
+from .schedule import Adaptive, AnySchedule, Defaults, Schedule, Search, from_stored, joining_late, to_stored
 from .steering import Steering, check_fit
-from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, widely
+from .thinking import Job, Think, ThinkingAhead, on_schedule, widely
 
 SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
 
@@ -212,7 +209,7 @@ class PaThPipeline(DiffusionPipeline):
             if pictures.is_floating_point() and not self.steering.config.objects:
                 pictures = black + (white - black) * pictures
             schedule, x_t = joining_late(schedule, skipped), join_late(scheduler, pictures, skipped, job.noise)
-        ((_, steer, *_),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self._think_null)
+        ((_, steer, *_),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self.thinker)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
             with self._canvas(len(x_t), graphs=False) as canvas:
@@ -228,13 +225,13 @@ class PaThPipeline(DiffusionPipeline):
         guidance_scale, scheduler = self._guidance(guidance_scale), self._begin(schedule.steps)
         jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
 
-        ahead = ThinkingAhead(self.thinker, self._canvas, scheduler.timesteps[:1], guidance_scale != 1)
+        ahead = ThinkingAhead(self.steering, self._canvas, scheduler, guidance_scale)
         if isinstance(schedule, Search):
-            steered = self._searched(ahead, jobs, schedule, scheduler, guidance_scale)
+            steered = ahead.searching(jobs, schedule, self.finished, self.progress_bar)
         elif isinstance(schedule, Adaptive):
             steered = ahead.adaptively(jobs, schedule)
         else:
-            steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self._think_null)
+            steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self.thinker)
         stop_after = None if isinstance(schedule, Schedule) else schedule.stop_after
         for (_, x_t, generator), steer, steps, guesses in steered:
             if len(x_t) > 0:
@@ -248,27 +245,6 @@ class PaThPipeline(DiffusionPipeline):
                 causes = f"the weights, the range of {self._dtype}, or the scheduler's settings"
                 warnings.warn(f"{broken} of {len(x_t)} pictures are not finite: check {causes}", RuntimeWarning, 2)
             yield PaThOutput(images=self.finished(x_t), steps=steps, guesses=guesses)
-
-    def _searched(
-        self, ahead: ThinkingAhead, jobs: Iterable[Job], schedule: Search, scheduler: Any, guidance_scale: float
-    ) -> Iterator[Steered]:
-        steering = self.steering
-        if steering.config.objects or steering.config.hint is not None or steering.config.out_features < 2:
-            raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
-
-        def sketch(steer: Steer, noise: Tensor) -> Tensor:
-            with self._canvas(len(noise)) as canvas:
-                unused = torch.Generator()  # DDPM would draw the next step's noise from the caller's
-                return self.finished(next(moments(canvas, steer, scheduler, noise, guidance_scale, unused)).clean)
-
-        with self.progress_bar(itertools.count()) as bar:
-            bar.set_description("searching")
-            yield from ahead.searching(
-                jobs, schedule, steering.picture_shape, steering.encoder.length, sketch, bar.update
-            )
-
-    def _think_null(self, c: Tensor, state: State | None, n_sup: int) -> ThinkerOutput:
-        return think_once(self.thinker, c, state, n_sup)
 
     def _guidance(self, given: float | None) -> float:
         scale = self.config.guidance_scale if given is None else given
@@ -316,24 +292,9 @@ class PaThPipeline(DiffusionPipeline):
         or if its length depends on the puzzle and a `fixed` one is wanted. "search" paints as an adaptive default does.
         """
         own = (self.device.type == "cpu" and self.config.cpu_schedule) or self.config.schedule
-        own = own and from_stored(own)
-        if schedule is None and own is not None:
-            is_scaled = num_inference_steps is not None or n_sup is not None
-            is_fixed = isinstance(named(own) if isinstance(own, str) else own, Schedule)
-            schedule = None if (fixed and not is_fixed) or (is_scaled and not isinstance(own, str)) else own
-        steps = schedule.steps if isinstance(schedule, AnySchedule) else num_inference_steps
-        limit = self.scheduler.config.num_train_timesteps
-        if isinstance(steps, int) and steps > limit:
-            raise ValueError(f"the Painter knows at most {limit} denoising steps, got {steps}")
-        if not isinstance(schedule, AnySchedule):
-            name = ("standard" if self.device.type == "cuda" else "quick") if schedule is None else schedule
-            made = named(name, n_sup, num_inference_steps, self.thinker.n_sup)
-            if isinstance(made, Search) and isinstance(own, Adaptive) and num_inference_steps is None:
-                return replace(made, steps=own.steps, stop_after=own.stop_after)
-            return made
-        if num_inference_steps is not None or n_sup is not None:
-            raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
-        return schedule
+        usual = "standard" if self.device.type == "cuda" else "quick"
+        defaults = Defaults(own and from_stored(own), usual, self.thinker.n_sup)
+        return defaults.resolve(schedule, num_inference_steps, n_sup, fixed, self.scheduler.config.num_train_timesteps)
 
     def flops(
         self, schedule: str | Schedule | None = None, guidance_scale: float | None = None, batch: int = 1

@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 _NAMES = ("standard", "efficient", "quick", "adaptive", "search")
 
@@ -124,6 +124,33 @@ def named(name: str, n_sup: int | None = None, steps: int | None = None, usual_n
         n_sup = {"adaptive": 2, "search": Schedule.standard().steps}.get(name, 1) * usual_n_sup
     make: Any = {"adaptive": Adaptive, "search": Search}.get(name) or getattr(Schedule, name)
     return make(n_sup) if steps is None else make(n_sup, steps)
+
+
+class Defaults(NamedTuple):
+    """What fills in whatever a call leaves open. `PaThPipeline.make_schedule` gives the rules."""
+
+    own: str | AnySchedule | None  # the model's
+    usual: str  # the device's
+    n_sup: int
+
+    def resolve(
+        self, asked: str | AnySchedule | None, steps: int | None, n_sup: int | None, fixed: bool, most_steps: int
+    ) -> AnySchedule:
+        own, is_scaled = self.own, steps is not None or n_sup is not None
+        if asked is None and own is not None:
+            is_fixed = isinstance(named(own) if isinstance(own, str) else own, Schedule)
+            asked = None if (fixed and not is_fixed) or (is_scaled and not isinstance(own, str)) else own
+        wanted = asked.steps if isinstance(asked, AnySchedule) else steps
+        if isinstance(wanted, int) and wanted > most_steps:
+            raise ValueError(f"the Painter knows at most {most_steps} denoising steps, got {wanted}")
+        if isinstance(asked, AnySchedule):
+            if is_scaled:
+                raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
+            return asked
+        made = named(self.usual if asked is None else asked, n_sup, steps, self.n_sup)
+        if isinstance(made, Search) and isinstance(own, Adaptive) and steps is None:
+            return replace(made, steps=own.steps, stop_after=own.stop_after)
+        return made
 
 
 def to_stored(schedule: Any) -> Any:

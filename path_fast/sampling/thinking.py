@@ -1,10 +1,11 @@
 """When the Thinker thinks. Each policy turns jobs into the `steer` functions that the denoising loop calls."""
 
 import functools
+import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from diffusers.utils.torch_utils import randn_tensor
@@ -16,11 +17,12 @@ from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..reference import State, ThinkerOutput
 from .clue_tokens import clue_tokens
-from .denoise import Generators, Steer
+from .denoise import Generators, Steer, moments
 from .null_cache import think_once
 from .schedule import Adaptive, Schedule, Search, null_thinks
 from .search import Arrival, search
 from .settle import failing_last, settle
+from .steering import Steering
 
 Think = Callable[[Tensor, State | None, int], ThinkerOutput]
 
@@ -57,9 +59,10 @@ def widely(thinker: Thinker, breadth: int, unrest: Unrest) -> Think:
 
 
 def on_schedule(
-    think: Think, jobs: Iterable[Job], schedule: Schedule, guided: bool, think_null: Think | None = None
+    think: Think, jobs: Iterable[Job], schedule: Schedule, guided: bool, thinker: Thinker | None = None
 ) -> Iterator[Steered]:
-    thinks = {GUIDED: think, NULL: think_null or think}
+    """Given a `thinker`, the null branch gets that and its cache in place of `think`."""
+    thinks: dict[int, Think] = {GUIDED: think, NULL: functools.partial(think_once, thinker) if thinker else think}
     null_n_sup = {sees_t: null_thinks(schedule, sees_t) for sees_t in (False, True)}
 
     def steer(job: Job, states: dict[int, State], canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
@@ -86,12 +89,13 @@ class ThinkingAhead:
 
     def __init__(
         self,
-        thinker: Thinker,
+        steering: Steering,
         open_canvas: Callable[[int], AbstractContextManager[Canvas]],
-        first_t: Tensor,
-        guided: bool,
+        scheduler: Any,
+        guidance: float,
     ) -> None:
-        self.thinker, self.open_canvas, self.first_t, self.guided = thinker, open_canvas, first_t, guided
+        self.steering, self.thinker, self.open_canvas = steering, steering.thinker, open_canvas
+        self.scheduler, self.guidance = scheduler, guidance
         self._null_logits: list[Tensor] = []
 
     def adaptively(self, jobs: Iterable[Job], schedule: Adaptive) -> Iterator[Steered]:
@@ -100,41 +104,44 @@ class ThinkingAhead:
             yield Steered(job, functools.partial(self._steer, job, logits), steps)
 
     def searching(
-        self,
-        jobs: Iterable[Job],
-        schedule: Search,
-        shape: tuple[int, ...],
-        tokens: int,
-        sketch: Callable[[Steer, Tensor], Tensor],
-        on_turn: Callable[[], object],
+        self, jobs: Iterable[Job], schedule: Search, finished: Callable[[Tensor], Tensor], progress_bar: Any
     ) -> Iterator[Steered]:
-        """`sketch` takes noise, of this `shape` for each picture, to what the first denoising step predicts."""
-        head = self.thinker.lm_head.weight
+        """The last two are the pipeline's methods."""
+        config, head = self.steering.config, self.thinker.lm_head.weight
+        if config.objects or config.hint is not None or config.out_features < 2:
+            raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
 
         def paint_and_encode(logits: Tensor) -> Tensor:
-            noise = torch.randn(len(logits), *shape, generator=torch.Generator().manual_seed(0)).to(head.device)
+            dice = torch.Generator().manual_seed(0)  # also for DDPM, which would draw from the caller's
+            noise = torch.randn(len(logits), *self.steering.picture_shape, generator=dice).to(head.device)
             job = Job(noise.to(head.dtype), noise, None)  # the null branch takes only its shape
-            pictures = sketch(functools.partial(self._steer, job, logits.to(head)), noise)
+            steer = functools.partial(self._steer, job, logits.to(head))
+            with self.open_canvas(len(noise)) as canvas:
+                pictures = finished(next(moments(canvas, steer, self.scheduler, noise, self.guidance, dice)).clean)
             return self._tokens(job._replace(puzzles=pictures.to(head.dtype)))
 
         def arrival(job: Job) -> Arrival[Job]:
             return Arrival(job, self._tokens(job), [zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu()])
 
+        tokens, arrivals = self.steering.encoder.length, map(arrival, jobs)
         clues = functools.lru_cache(maxsize=8)(functools.partial(clue_tokens, paint_and_encode, tokens, len(head)))
-        ended = failing_last(lambda each: search(self.thinker, each, schedule, clues, on_turn), map(arrival, jobs))
-        for job, logits, steps, guesses in ended:
-            yield Steered(job, functools.partial(self._steer, job, logits), steps, guesses)
+        with progress_bar(itertools.count()) as bar:
+            bar.set_description("searching")
+            ended = failing_last(lambda each: search(self.thinker, each, schedule, clues, bar.update), arrivals)
+            for job, logits, steps, guesses in ended:
+                yield Steered(job, functools.partial(self._steer, job, logits), steps, guesses)
 
     def _tokens(self, job: Job) -> Tensor:
         if len(job.noise) == 0:
             return job.puzzles.new_empty(0, 1, self.thinker.hidden_size)
+        first_t = self.scheduler.timesteps[:1].to(job.noise.device)
         with self.open_canvas(len(job.noise)) as canvas:
-            return _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), self.first_t.to(job.noise.device))
+            return _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), first_t)
 
     def _steer(self, job: Job, logits: Tensor, canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
         if step > 0:
             return
-        if self.guided and (not self._null_logits or _hint_is_noisy(canvas, t)):
+        if self.guidance != 1 and (not self._null_logits or _hint_is_noisy(canvas, t)):
             self._null_logits = [think_once(self.thinker, _encode(canvas, NULL, job, x_t, t)).logits]
         with span("adapter"):
             for branch, code in zip((GUIDED, NULL), (logits, *self._null_logits), strict=False):

@@ -29,6 +29,9 @@ class Options(NamedTuple):
     precision: str | None = None
     cpu_precision: str | None = None
 
+    def precision_on_cpu(self) -> str | None:
+        return self.precision or self.cpu_precision
+
     def check(self) -> "Options":
         for name, allowed in _ALLOWED.items():
             if (value := getattr(self, name)) not in allowed:

@@ -46,7 +46,7 @@ class Cpu(FusedBackend):
             warnings.warn(
                 f"path_fast is running {kernels.name}: {kernels.missing_faster}", SlowPathWarning, stacklevel=2
             )
-        asked = _precision(request.options) if request.work == "think" else "fp32"
+        asked = request.options.precision_on_cpu() if request.work == "think" else "fp32"
         return f"{kernels.name} kernels in {ops.precision_for(kernels, asked, request.dtype)}"
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
@@ -55,7 +55,7 @@ class Cpu(FusedBackend):
         seed, y_rule = draw_seed(c, of_z, of_y), [of_y.eps, of_y.step_size, of_y.noise_scale]
         with span("think"):
             return State(
-                *ops.rounds(c, *state, seed, rounds, l_cycles, _precision(options), of_y.weights, y_rule, *of_z)
+                *ops.rounds(c, *state, seed, rounds, l_cycles, options.precision_on_cpu(), of_y.weights, y_rule, *of_z)
             )
 
     def update(self, core: Core, state: Tensor, injection: Tensor, options: Options) -> Tensor:
@@ -75,7 +75,3 @@ class Cpu(FusedBackend):
 
     def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
         return nullcontext(CpuCanvas(plain, PainterKernels(library.current()), _LIMITS))
-
-
-def _precision(options: Options) -> str | None:
-    return options.precision or options.cpu_precision
