@@ -4,7 +4,6 @@ A command's module imports PyTorch, which takes seconds, so only the one that is
 """
 
 import argparse
-import atexit
 import gc
 import importlib
 import sys
@@ -48,7 +47,6 @@ def main() -> None:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
-    # Imports make a million lasting objects. Searching them for cycles, on the way and at exit, takes a second.
+    # Imports make a million lasting objects. Searching them all for cycles again and again is slow.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
     sys.exit(app_of(command)(prog_name="path-fast"))
