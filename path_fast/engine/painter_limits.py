@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..reference import Adapter, Encoder
+from ..reference.code_encoder import CodeEncoder
 from ..reference.painter import is_conditional
 from .bypass import bypassed
 from .canvas import PARTS, Canvas
@@ -39,7 +40,7 @@ def unsupported(canvas: Canvas) -> str | None:
     unet, config = canvas.unet, canvas.unet.config
     if is_conditional(unet):
         return "a UNet2DConditionModel runs whole, through its own forward"
-    if not isinstance(canvas.encoder, Encoder):
+    if not isinstance(canvas.encoder, Encoder | CodeEncoder):
         return f"there are no kernels for a {type(canvas.encoder).__name__}"
     for name, value in _STOCK.items():
         if config[name] != value:
@@ -65,13 +66,13 @@ def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     """For every part, why it runs as it is, or None if it is fused."""
     if cause := unsupported(canvas):
         return dict.fromkeys(PARTS, cause)
-    found: dict[str, str | None] = {"encoder": None, "adapter": None}
-    if others := [
-        layer.out_channels for layer in canvas.encoder.pooled if not limits.encoder_takes(layer.out_channels)
-    ]:
-        found["encoder"] = f"there are no kernels for a width of {others[0]}"
-    if canvas.unet.config.in_channels > 3:
-        found["encoder"] = "the kernels take up to 3 picture channels"
+    found: dict[str, str | None] = {}
+    if isinstance(canvas.encoder, Encoder):  # a CodeEncoder is a few small convolutions, with nothing to fuse
+        others = [layer.out_channels for layer in canvas.encoder.pooled if not limits.encoder_takes(layer.out_channels)]
+        found["encoder"] = f"there are no kernels for a width of {others[0]}" if others else None
+        if canvas.unet.config.in_channels > 3:
+            found["encoder"] = "the kernels take up to 3 picture channels"
+    found["adapter"] = None
     if canvas.adapter.in_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
         found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
     unet, widths = canvas.unet, list(canvas.unet.config.block_out_channels)

@@ -1,10 +1,12 @@
 """The symbolic model on the fast Thinker, and its stored format: one safetensors file with the settings inside."""
 
+import functools
 import itertools
 import json
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import safetensors.torch
 import torch
@@ -18,10 +20,17 @@ from ..reference.thinker import depth_of, require_positive
 from ..reference.trm import TRMOutput
 from ..reference.weight_files import checksums, metadata_of, read_checked
 from ..reference.weights import CheckpointError, fill, reading
+from ..search import Limits, Rollouts, by_halting, run
 from .stored import File
 
 FORMAT, FORMAT_VERSION = "path_fast.TRM", 1
 FILE_NAME = "model.safetensors"  # in a folder that holds a model
+
+
+class SearchOutput(NamedTuple):
+    logits: Tensor  # (batch, seq_len, vocab_size)
+    steps: Tensor  # (batch,) on the CPU
+    guesses: Tensor
 
 
 class TRM(reference.TRM):
@@ -49,6 +58,35 @@ class TRM(reference.TRM):
         for out in itertools.islice(self.deepen(inputs, breadth, puzzle_ids=puzzle_ids), n_sup):
             unrest.see(out.logits)
         return unrest.starts(out.logits, breadth)
+
+    @torch.no_grad()
+    def search(
+        self, inputs: Tensor, budget: int | None = None, *, puzzle_ids: Tensor | None = None, seed: int = 0
+    ) -> SearchOutput:
+        """Guess where it stalls, for at most `budget` supervision steps a puzzle: by default 20 times its `n_sup`.
+
+        It is for tasks in which an output token, put into the input, is a clue, as in Sudoku. The halting head ends it.
+        """
+        require_positive(budget=(budget := 20 * self.thinker.n_sup if budget is None else budget))
+
+        def searcher(puzzle: Tensor, c: Tensor, puzzle_id: Tensor | None) -> Rollouts:
+            @functools.cache
+            def clue_tokens(outputs: tuple[int, ...]) -> Tensor:
+                filled = puzzle.new_tensor(outputs)[:, None].expand(-1, len(puzzle))
+                return self.embed(filled, None if puzzle_id is None else puzzle_id.expand(len(filled)))[
+                    :, self.prefix_len :
+                ]
+
+            own_seed = zlib.crc32(puzzle.long().cpu().numpy().tobytes(), seed)
+            return Rollouts(self.thinker, c, Limits(budget), own_seed, clue_tokens, self.prefix_len)
+
+        def q_halt(y: Tensor) -> Tensor:
+            return self.q_head(y[:, 0].to(self.q_head.weight.dtype))[:, 0]
+
+        ids = [None] * len(inputs) if puzzle_ids is None else puzzle_ids
+        searchers = list(map(searcher, inputs, self.embed(inputs, puzzle_ids), ids))
+        (found,) = run(self.thinker, [(None, searchers)], functools.partial(by_halting, q_halt))
+        return SearchOutput(found.logits.view(*inputs.shape, self.vocab_size), found.steps, found.guesses)
 
     def save(self, file: File, *, dtype: torch.dtype | None = None, overwrite: bool = False) -> None:
         """Write settings and weights, the latter rounded to `dtype` if there is one. A failed write changes nothing."""

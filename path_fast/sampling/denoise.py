@@ -24,6 +24,12 @@ class Moment(NamedTuple):
     x_t: Tensor  # what it left
 
 
+def as_sampler(scheduler: Any, sampler: str) -> Any:
+    """The same noise schedule, sampled by "ddim" or by "ddpm"."""
+    kind = DDIMScheduler if sampler == "ddim" else DDPMScheduler
+    return scheduler if isinstance(scheduler, kind) else kind.from_config(scheduler.config)
+
+
 def scheduler_for(shared: Any, steps: int, with_variance: bool) -> Any:
     """A copy with the timesteps of one solve, so that threads may share a pipeline."""
     if not isinstance(shared, DDIMScheduler | DDPMScheduler):

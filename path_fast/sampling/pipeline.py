@@ -1,12 +1,13 @@
 """PaTh as a diffusers pipeline."""
 
 import functools
+import itertools
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -22,34 +23,35 @@ from diffusers import (
     UNet2DModel,
 )
 from diffusers.image_processor import VaeImageProcessor
-from diffusers.utils.torch_utils import is_compiled_module, randn_tensor
+from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ..engine import Thinker
-from ..engine.backends import BACKENDS, Choice, Options, Request, choose, fastest_on
+from ..engine.backends import BACKENDS, Choice, Options, fastest_on
 from ..engine.breadth import Starts, Unrest, widened
-from ..engine.canvas import PARTS, Canvas
-from ..engine.devices import default_device, default_dtype
-from ..engine.errors import SlowPathWarning
-from ..reference.painter import is_conditional
+from ..engine.canvas import Canvas
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
+from ..search import Glimpse
+from .canvases import choose_for, plain_canvas
 from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
+from .fit import check_fit, check_ready
 from .flops import Flops, count_parts, count_solve
 from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
 from .schedule import Adaptive, AnySchedule, Defaults, Schedule, Search, from_stored, joining_late, to_stored
-from .steering import Steering, check_fit
-from .thinking import Job, Think, ThinkingAhead, on_schedule, widely
-
-SHIPPED = Path(__file__).resolve().parents[1] / "assets" / "sudoku-path"
+from .steering import Steering
+from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, widely
 
 
 @dataclass
 class PaThOutput(ImagePipelineOutput):
     steps: Tensor  # (batch,) on the CPU: the supervision steps that each puzzle got in all
     guesses: Tensor | None = None  # the same for the guesses of a search
+    # (batch, tokens), after a search with an encoder that reads codes: which cells it took for clues in the end, and
+    # which of all it had read otherwise at first.
+    clues: Tensor | None = None
+    reread: Tensor | None = None
 
 
 class PaThPipeline(DiffusionPipeline):
@@ -147,7 +149,7 @@ class PaThPipeline(DiffusionPipeline):
         schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
         (out,) = self.stream([(puzzles, generator)], schedule, guidance_scale)
         images = VaeImageProcessor(do_normalize=False).postprocess(out.images, output_type)
-        return PaThOutput(images=images, steps=out.steps, guesses=out.guesses) if return_dict else (images,)
+        return replace(out, images=images) if return_dict else (images,)
 
     @torch.no_grad()
     def stream(
@@ -155,9 +157,13 @@ class PaThPipeline(DiffusionPipeline):
         batches: Iterable[Tensor | tuple[Pictures, Generators]],
         schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
+        watch: Callable[[Glimpse], object] | None = None,
     ) -> Iterator[PaThOutput]:
-        """Solve any number of batches, each alone or with its generator, in order and in bounded memory."""
-        yield from self._stream(batches, self.make_schedule(schedule), guidance_scale, self.thinker)
+        """Solve any number of batches, each alone or with its generator, in order and in bounded memory.
+
+        A search calls `watch` after each turn of each puzzle. An exception from there ends the stream.
+        """
+        yield from self._stream(batches, self.make_schedule(schedule), guidance_scale, self.thinker, watch)
 
     @torch.no_grad()
     def explore(
@@ -221,19 +227,20 @@ class PaThPipeline(DiffusionPipeline):
         schedule: AnySchedule,
         guidance_scale: float | None,
         think: Think,
+        watch: Callable[[Glimpse], object] | None = None,
     ) -> Iterator[PaThOutput]:
         guidance_scale, scheduler = self._guidance(guidance_scale), self._begin(schedule.steps)
         jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
 
         ahead = ThinkingAhead(self.steering, self._canvas, scheduler, guidance_scale)
         if isinstance(schedule, Search):
-            steered = ahead.searching(jobs, schedule, self.finished, self.progress_bar)
+            steered = self._searching(ahead, jobs, schedule, watch)
         elif isinstance(schedule, Adaptive):
             steered = ahead.adaptively(jobs, schedule)
         else:
             steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self.thinker)
         stop_after = None if isinstance(schedule, Schedule) else schedule.stop_after
-        for (_, x_t, generator), steer, steps, guesses in steered:
+        for (_, x_t, generator), steer, *facts in steered:
             if len(x_t) > 0:
                 with self._canvas(len(x_t)) as canvas, self.progress_bar(total=stop_after or schedule.steps) as bar:
                     for picture in _paced(
@@ -244,7 +251,16 @@ class PaThPipeline(DiffusionPipeline):
             if broken := len(x_t) - int(x_t.isfinite().flatten(1).all(1).sum()):
                 causes = f"the weights, the range of {self._dtype}, or the scheduler's settings"
                 warnings.warn(f"{broken} of {len(x_t)} pictures are not finite: check {causes}", RuntimeWarning, 2)
-            yield PaThOutput(images=self.finished(x_t), steps=steps, guesses=guesses)
+            yield PaThOutput(self.finished(x_t), *facts)
+
+    def _searching(
+        self, ahead: ThinkingAhead, jobs: Iterable[Job], schedule: Search, watch: Callable[[Glimpse], object] | None
+    ) -> Iterator[Steered]:
+        with self.progress_bar(itertools.count()) as bar:
+            bar.set_description("searching")
+            yield from ahead.searching(
+                jobs, schedule, self.finished, lambda seen: (bar.update(), watch and watch(seen))
+            )
 
     def _guidance(self, given: float | None) -> float:
         scale = self.config.guidance_scale if given is None else given
@@ -253,24 +269,8 @@ class PaThPipeline(DiffusionPipeline):
         return float(scale)
 
     def _begin(self, steps: int) -> Any:
-        """Check the parts, any of which may have been assigned since the last solve, and give this one's scheduler."""
-        if is_compiled_module(self.steering) or is_compiled_module(self.painter):
-            raise TypeError("the pipeline calls the layers of its parts itself, so it takes no torch.compile wrapper")
-        check_fit(self.steering, self.painter)
-        weight = next(self.steering.encoder.parameters())
-        if self.painter is not None and (weight.device, weight.dtype) != (self.painter.device, self._dtype):
-            raise ValueError(
-                f"the steering is {weight.dtype} on {weight.device}, and the Painter {self._dtype} on "
-                f"{self.painter.device}: call pipe.to(device, dtype)"
-            )
-        has_text = "encoder_hidden_states" in self.painter_conditions
-        if is_conditional(self.painter) and not (
-            has_text or self.steering.config.objects
-        ):  # scenes are trained without
-            raise ValueError(
-                "this Painter is conditional: set pipe.painter_conditions['encoder_hidden_states'] to its text, "
-                "(1, tokens, width). Zeros of (1, 1, width) stand for none"
-            )
+        """Check the parts, and give this solve's scheduler."""
+        check_ready(self.steering, self.painter, self.painter_conditions)
         with_variance = self.painter is not None and self.painter.config.out_channels != self.steering.picture_shape[0]
         return scheduler_for(self.scheduler, steps, with_variance)
 
@@ -289,7 +289,8 @@ class PaThPipeline(DiffusionPipeline):
         """The schedule that a call with these arguments follows.
 
         The model's own default gives way to the device's where it cannot serve: if it has no name and is to be scaled,
-        or if its length depends on the puzzle and a `fixed` one is wanted. "search" paints as an adaptive default does.
+        or if its length depends on the puzzle and a `fixed` one is wanted. A default search can be scaled. "search"
+        paints as an adaptive default does, and "adaptive" as a default search does.
         """
         own = (self.device.type == "cpu" and self.config.cpu_schedule) or self.config.schedule
         usual = "standard" if self.device.type == "cuda" else "quick"
@@ -309,24 +310,14 @@ class PaThPipeline(DiffusionPipeline):
         return count_solve(parts, fixed, guided, batch, self.steering.config.encoder_timestep)
 
     def _plain_canvas(self) -> Canvas:
-        def placed(tensor: Tensor) -> Tensor:
-            return tensor.to(self.device, self._dtype if tensor.is_floating_point() else None)
-
-        conditions = pytree.tree_map_only(Tensor, placed, self.painter_conditions)
-        hint = self.steering.make_hint(self.painter, self.scheduler, conditions.get("encoder_hidden_states"))
-        return Canvas(self.steering.encoder, self.steering.adapter, self.painter, conditions, hint)
+        return plain_canvas(self.steering, self.painter, self.scheduler, self.painter_conditions)
 
     def _canvas(self, batch: int, graphs: bool = True) -> AbstractContextManager[Canvas]:
         plain, options = self._plain_canvas(), self.thinker._options()
-        self.last_backend = choice = choose(Request("paint", options, self.device, self._dtype))
-        backend = BACKENDS[choice.name]
-        obstacles = backend.canvas_obstacles(plain)
-        if choice.name != "reference" and (slow := [part for part, cause in obstacles.items() if cause]):
-            message = f"path_fast is running plain PyTorch for {', '.join(slow)}; the pipeline's report() says why"
-            warnings.warn(message, SlowPathWarning, stacklevel=2)
-            if tuple(slow) == PARTS:
-                self.last_backend, backend = Choice("reference", str(obstacles["painter"])), BACKENDS["reference"]
-        return backend.canvas(plain, batch, options._replace(graphs=graphs and options.graphs), owner=self)
+        self.last_backend = choice = choose_for(plain, options, self.device)
+        return BACKENDS[choice.name].canvas(
+            plain, batch, options._replace(graphs=graphs and options.graphs), owner=self
+        )
 
     def _job(self, given: Pictures, generator: Generators) -> Job:
         puzzles = puzzles_for(self.steering, given)
@@ -369,15 +360,6 @@ class PaThPipeline(DiffusionPipeline):
         self.steering.register_to_config(**depth_of(self.thinker), cpu_precision=self.thinker.cpu_precision)
         write = functools.partial(super().save_pretrained, variant=variant, max_shard_size=max_shard_size)
         save_whole(Path(save_directory), write, variant)
-
-
-def load_pipeline(device: str | torch.device | None = None, dtype: torch.dtype | None = None) -> PaThPipeline:
-    """The shipped Sudoku model: by default in bf16 on the GPU if there is one, else in fp32 on the CPU."""
-    try:
-        device = default_device() if device is None else torch.device(device)
-    except (RuntimeError, TypeError) as error:
-        raise ValueError(f"{device!r} is no device; load_checkpoint reads a model of your own") from error
-    return PaThPipeline.from_pretrained(SHIPPED, dtype=dtype or default_dtype(device)).to(device)
 
 
 def _paced(steps: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -90,8 +90,8 @@ class Adaptive:
 class Search:
     """One think, which guesses where it stalls, and then `steps` of painting. It is not from the paper.
 
-    A rollout makes up to `guesses` guesses, and then the next starts over. A puzzle ends when every token's likeliest
-    output is above `confidence`, or after `budget` supervision steps. `stop_after` is as in `Adaptive`.
+    A puzzle ends when every token's likeliest output is above `confidence`, or after `budget` supervision steps.
+    A Thinker without a dead-end head starts over after `guesses` guesses. `stop_after` is as in `Adaptive`.
     """
 
     budget: int = 320
@@ -137,7 +137,10 @@ class Defaults(NamedTuple):
         self, asked: str | AnySchedule | None, steps: int | None, n_sup: int | None, fixed: bool, most_steps: int
     ) -> AnySchedule:
         own, is_scaled = self.own, steps is not None or n_sup is not None
-        if asked is None and own is not None:
+        if isinstance(own, Search) and (asked == "search" or (asked is None and not fixed)):
+            asked = own if steps is None else replace(own, steps=steps, stop_after=None)
+            asked, is_scaled = asked if n_sup is None else replace(asked, budget=n_sup), False
+        elif asked is None and own is not None:
             is_fixed = isinstance(named(own) if isinstance(own, str) else own, Schedule)
             asked = None if (fixed and not is_fixed) or (is_scaled and not isinstance(own, str)) else own
         wanted = asked.steps if isinstance(asked, AnySchedule) else steps
@@ -148,8 +151,9 @@ class Defaults(NamedTuple):
                 raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
             return asked
         made = named(self.usual if asked is None else asked, n_sup, steps, self.n_sup)
-        if isinstance(made, Search) and isinstance(own, Adaptive) and steps is None:
-            return replace(made, steps=own.steps, stop_after=own.stop_after)
+        both_think_ahead = isinstance(made, Adaptive | Search) and isinstance(own, Adaptive | Search)
+        if both_think_ahead and type(made) is not type(own) and steps is None:
+            return replace(made, steps=own.steps, stop_after=own.stop_after)  # type: ignore[union-attr, call-arg]
         return made
 
 

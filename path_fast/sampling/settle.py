@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..engine.padding import think_padded
 from ..reference import State, Thinker
 from .schedule import Adaptive
 
@@ -22,7 +22,6 @@ class Settled(NamedTuple, Generic[Tag]):
     tag: Tag
     logits: Tensor  # (batch, tokens, out_features)
     steps: Tensor  # (batch,) on the CPU: how long each puzzle thought, and 0 while it still does
-    guesses: Tensor | None = None  # the same, in a search
 
 
 class _Rows(NamedTuple):
@@ -93,14 +92,3 @@ def _step(thinker: Thinker, rows: _Rows, width: int) -> tuple[_Rows, Tensor, Ten
     logits, (y, z) = think_padded(thinker, rows.c, State(rows.y, rows.z), width)
     change = torch.linalg.vector_norm(y - rows.y, dim=2, dtype=torch.float32).amax(1) / y.shape[2] ** 0.5
     return rows._replace(y=y, z=z, steps=rows.steps + 1), logits, change.cpu()
-
-
-def think_padded(
-    thinker: Thinker, c: Tensor, state: State, width: int, rounds: int | None = None
-) -> tuple[Tensor, State]:
-    """One supervision step, or so many of its rounds, for up to `width` rows."""
-    # When the queue runs dry the batch shrinks, and on a GPU every size is a graph to capture: allow eight.
-    count, grain = len(c), -(-width // 8) if c.is_cuda else 1
-    c, y, z = (F.pad(field, (0, 0, 0, 0, 0, -count % grain)) for field in (c, *state))
-    logits, state, _ = thinker(c, State(y, z), n_sup=1, h_cycles=rounds)
-    return logits[:count], State(state.y[:count], state.z[:count])

@@ -14,9 +14,12 @@ from torch import Tensor, nn
 from ..engine import Thinker
 from ..engine.backends import Options
 from ..reference import Adapter, Encoder
+from ..reference.code_encoder import CodeEncoder
 from ..reference.couplings import ChannelAdapter, PatchHead, TokenAdapter
+from ..reference.dead_end import DeadEndHead
 from ..reference.hint import Hint
 from ..reference.scene_encoder import PLACE_COLUMNS, SceneEncoder
+from .fit import check_fit
 from .parts import read_part
 
 FORMAT_VERSION = 1
@@ -31,6 +34,8 @@ class Steering(ModelMixin, ConfigMixin):
     - `hint`: the threshold of the x0 hint, which the encoder then sees in place of x_t.
     - `pixel_range`: black and white, as the Painter has them. The pipeline takes and gives [0, 1] whatever this is.
     - `cpu_precision`: "int8" makes that the Thinker's default on a CPU, for a model that loses nothing by it.
+    - `encoder_codes`: the encoder reads each cell as one of so many codes, which a search can guess and read again.
+      The Thinker then also has a `dead_end_head`.
     """
 
     @register_to_config
@@ -65,6 +70,7 @@ class Steering(ModelMixin, ConfigMixin):
         hint: int | None = None,
         cpu_precision: str | None = None,
         pixel_range: Sequence[float] = (0.0, 1.0),
+        encoder_codes: int = 0,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -73,9 +79,17 @@ class Steering(ModelMixin, ConfigMixin):
         if hint is not None and (coupling in ("concat", "none") or not encoder_sees_x_t):
             raise ValueError("a hint needs a Painter that can run unsteered, and an encoder that sees x_t")
         slots, features = objects or (0, 0)
-        if not objects:
+        self.encoder: Any
+        if encoder_codes:
+            if objects or hint is not None or encoder_positions or encoder_timestep:
+                raise ValueError("an encoder with codes takes no scene, hint, position table or timestep")
+            if not 2 <= encoder_codes <= out_features:
+                raise ValueError(f"encoder_codes must lie between 2 and the {out_features} out_features")
+            shape = (image_channels, image_size, hidden_size, grid, tuple(encoder_widths))
+            self.encoder = CodeEncoder(*shape, encoder_codes)
+        elif not objects:
             options = (encoder_positions, encoder_timestep, encoder_sees_x_t)
-            self.encoder: Any = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *options)
+            self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *options)
         elif coupling != "controlnet" or encoder_positions or not encoder_sees_x_t:
             raise ValueError("scenes take the ControlNet coupling, and an encoder that sees x_t and has no positions")
         else:
@@ -87,6 +101,7 @@ class Steering(ModelMixin, ConfigMixin):
         self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **dynamics)
         self.thinker.cpu_precision = Options(cpu_precision=cpu_precision).check().cpu_precision
         self.adapter = self._make_adapter(slots)
+        self.dead_end_head = DeadEndHead(hidden_size) if encoder_codes else None
 
     def _make_adapter(self, skipped: int) -> Any:
         own = self.config
@@ -170,41 +185,3 @@ class Steering(ModelMixin, ConfigMixin):
 def _check_version(version: object) -> None:
     if version != FORMAT_VERSION:
         raise ValueError(f"the model has format version {version}, and this release reads {FORMAT_VERSION}")
-
-
-def check_fit(steering: Steering, painter: Any) -> None:
-    """Raise a ValueError unless this adapter can steer that Painter."""
-    own, config = steering.config, {} if painter is None else painter.config
-    if (painter is None) != (own.coupling == "none"):
-        raise ValueError(f"the coupling {own.coupling!r} takes {'a' if painter is None else 'no'} Painter")
-    needs = {
-        "dit": {"patch_size": own.image_size // own.grid, "num_layers": own.painter_layers_per_block},
-        "concat": {"in_channels": own.image_channels + ChannelAdapter.WIDTH, "out_channels": own.image_channels},
-    }
-    for name, value in needs.get(own.coupling, {}).items():
-        if config.get(name) != value:
-            raise ValueError(f"the adapter is for a Painter with {name}={value}, not {config.get(name)}")
-    if own.coupling == "dit" and (width := painter.inner_dim) != own.painter_widths[0]:
-        raise ValueError(f"the adapter is for a DiT of width {own.painter_widths[0]}, not {width}")
-    if own.coupling == "controlnet":
-        _check_skips(own, config)
-
-
-def _check_skips(own: Any, config: Any) -> None:
-    if "block_out_channels" not in config:
-        raise ValueError("a ControlNet adapter needs a UNet")
-    ours = (tuple(own.painter_widths), _per_level(own.painter_layers_per_block))
-    theirs = (tuple(config.block_out_channels), _per_level(config.layers_per_block))
-    if ours != theirs:
-        raise ValueError(f"the adapter is for a Painter of widths and layers {ours}, but this one has {theirs}")
-    if config.in_channels != own.image_channels or config.out_channels / own.image_channels not in (1, 2):
-        channels = f"takes {config.in_channels} and gives {config.out_channels}"
-        raise ValueError(f"pictures have {own.image_channels} channels, but the Painter {channels}")
-    if own.image_size % (halvings := 2 ** (len(own.painter_widths) - 1)) or own.image_size < 8:
-        raise ValueError(f"image_size must be at least 8 and a multiple of {halvings}, got {own.image_size}")
-    if others := [kind for kind in config.down_block_types if kind.startswith("K")]:
-        raise ValueError(f"{others[0]} has no skip for each layer, so controls have nowhere to enter")
-
-
-def _per_level(layers: int | Sequence[int]) -> int | tuple[int, ...]:
-    return layers if isinstance(layers, int) else layers[0] if len(set(layers)) == 1 else tuple(layers)

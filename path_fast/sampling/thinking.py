@@ -1,7 +1,6 @@
 """When the Thinker thinks. Each policy turns jobs into the `steer` functions that the denoising loop calls."""
 
 import functools
-import itertools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -16,11 +15,12 @@ from ..engine.breadth import Unrest, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..reference import State, ThinkerOutput
+from ..reference.code_encoder import CodeEncoder
+from ..search import ClueTokens, Glimpse, Limits, Rollouts, Searcher, Tree, by_softmax, run
 from .clue_tokens import clue_tokens
 from .denoise import Generators, Steer, moments
 from .null_cache import think_once
 from .schedule import Adaptive, Schedule, Search, null_thinks
-from .search import Arrival, search
 from .settle import failing_last, settle
 from .steering import Steering
 
@@ -38,6 +38,8 @@ class Steered(NamedTuple):
     steer: Steer
     steps: Tensor  # supervision steps, for each puzzle
     guesses: Tensor | None = None
+    clues: Tensor | None = None  # these two are `PaThOutput`'s
+    reread: Tensor | None = None
 
 
 def stepwise(thinker: Thinker, see: Callable[[ThinkerOutput], None]) -> Think:
@@ -100,16 +102,46 @@ class ThinkingAhead:
 
     def adaptively(self, jobs: Iterable[Job], schedule: Adaptive) -> Iterator[Steered]:
         arrivals = ((job, self._tokens(job)) for job in jobs)
-        for job, logits, steps, _ in failing_last(lambda each: settle(self.thinker, each, schedule), arrivals):
+        for job, logits, steps in failing_last(lambda each: settle(self.thinker, each, schedule), arrivals):
             yield Steered(job, functools.partial(self._steer, job, logits), steps)
 
     def searching(
-        self, jobs: Iterable[Job], schedule: Search, finished: Callable[[Tensor], Tensor], progress_bar: Any
+        self,
+        jobs: Iterable[Job],
+        schedule: Search,
+        finished: Callable[[Tensor], Tensor],
+        watch: Callable[[Glimpse], object],
     ) -> Iterator[Steered]:
-        """The last two are the pipeline's methods."""
-        config, head = self.steering.config, self.thinker.lm_head.weight
+        """`finished` brings pictures to the range of puzzles."""
+        config, encoder = self.steering.config, self.steering.encoder
         if config.objects or config.hint is not None or config.out_features < 2:
             raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
+        limits, painted = Limits(schedule.budget, schedule.guesses, schedule.confidence), self._painted_clues(finished)
+
+        def searchers(job: Job) -> list[Searcher]:
+            if isinstance(encoder, CodeEncoder):
+                return [Tree(self.thinker, each, encoder.embedding, limits) for each in encoder.read_again(job.puzzles)]
+            seeds = (zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu())
+            return [
+                Rollouts(self.thinker, c, limits, seed, painted)
+                for c, seed in zip(self._tokens(job), seeds, strict=True)
+            ]
+
+        readout, arrivals = (
+            functools.partial(by_softmax, self.steering.dead_end_head),
+            ((j, searchers(j)) for j in jobs),
+        )
+        for found in failing_last(lambda each: run(self.thinker, each, readout, watch), arrivals):
+            steered = Steered(
+                found.tag, functools.partial(self._steer, found.tag, found.logits), found.steps, found.guesses
+            )
+            if trees := [each for each in found.searchers if isinstance(each, Tree)]:
+                clues, first = torch.stack([torch.stack([tree.clues, tree.reading.argmax(1)]) for tree in trees], dim=1)
+                steered = steered._replace(clues=clues != encoder.codes, reread=clues != first)
+            yield steered
+
+    def _painted_clues(self, finished: Callable[[Tensor], Tensor]) -> ClueTokens:
+        head = self.thinker.lm_head.weight
 
         def paint_and_encode(logits: Tensor) -> Tensor:
             dice = torch.Generator().manual_seed(0)  # also for DDPM, which would draw from the caller's
@@ -120,16 +152,8 @@ class ThinkingAhead:
                 pictures = finished(next(moments(canvas, steer, self.scheduler, noise, self.guidance, dice)).clean)
             return self._tokens(job._replace(puzzles=pictures.to(head.dtype)))
 
-        def arrival(job: Job) -> Arrival[Job]:
-            return Arrival(job, self._tokens(job), [zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu()])
-
-        tokens, arrivals = self.steering.encoder.length, map(arrival, jobs)
-        clues = functools.lru_cache(maxsize=8)(functools.partial(clue_tokens, paint_and_encode, tokens, len(head)))
-        with progress_bar(itertools.count()) as bar:
-            bar.set_description("searching")
-            ended = failing_last(lambda each: search(self.thinker, each, schedule, clues, bar.update), arrivals)
-            for job, logits, steps, guesses in ended:
-                yield Steered(job, functools.partial(self._steer, job, logits), steps, guesses)
+        table = functools.partial(clue_tokens, paint_and_encode, self.steering.encoder.length, len(head))
+        return functools.lru_cache(maxsize=8)(table)
 
     def _tokens(self, job: Job) -> Tensor:
         if len(job.noise) == 0:

@@ -56,7 +56,7 @@ class Run:
             raise RecipeError(f"stages.{name}.batch: {stage.batch} does not divide into {shares}")
         dice = Dice(stage.batch // stage.accumulate, team.device, team.rank, team.size)
         compiled = _compiled if self.recipe.compile and team.device.type == "cuda" else lambda function: function
-        setup = Setup(self.network, self.examples, dice, stage.accumulate, self.dtype, compiled)
+        setup = Setup(self.network, self.examples, dice, stage.accumulate, stage.steps, self.dtype, compiled)
         try:
             return Step(name, stage, setup, team, self.recipe.seed, self.graphs)
         except ValueError as error:
@@ -74,7 +74,7 @@ class Run:
                         step.read_metrics()
                     (seconds,) = self.team.largest(self.clock.read() - began)
                     self.clock.stretches.append(Stretch(index, start * stage.steps, end * stage.steps, seconds))
-            if stage.watch_every:
+            if stage.watch_interval:
                 self._exam()
             self.network.load_state_dict(untouched)
             del step  # its memory, before the next one is made
@@ -115,12 +115,14 @@ class Run:
 
             last = position.covered >= stage.steps
             saving = stopping or now - saved >= 60 * self.recipe.checkpoint_minutes
-            watching = stage.watch_every and (last or position.step % stage.watch_every == 0)
+            watching = stage.watch_interval and (last or position.step % stage.watch_interval == 0)
             if last or saving or watching or position.step % self.recipe.log_every == 0:
                 metrics = step.read_metrics()
                 if not all(map(math.isfinite, metrics.values())):
                     where = f"by step {position.step} of the stage {step.name}"
                     raise RunError(f"training diverged {where}; the last checkpoint is intact. Try a lower lr")
+                if ended := metrics.get("solved", 0) + metrics.get("failed", 0):
+                    metrics["episode_accuracy"] = metrics["solved"] / ended  # far above the fresh one, it shows a leak
                 if log:
                     log.write(metrics | (self._watch(step) if watching else {}))
             elif log:
@@ -134,8 +136,11 @@ class Run:
         return True
 
     def _watch(self, step: Step) -> dict[str, float]:
+        effort = self.recipe.effort
+        if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
+            effort = effort.model_copy(update={"schedule": "adaptive", "n_sup": None})
         with step.average.adopted():
-            answer = self.recipe.model.answerer(self.network, self.recipe.effort, self.dtype)
+            answer = self.recipe.model.answerer(self.network, effort, self.dtype)
         marks = sit(self._exam(), answer, self.recipe.watch_puzzles, step.setup.dice.rows)
         return {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import tomllib
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..settings import Settings
 from ..tasks import Task
 from .models import Effort, Model
 from .objectives import Objective
+from .objectives._recursion import Recursive
 from .optimizers import Decay, OptimizerSettings
 
 BUILT_IN = Path(__file__).with_name("recipes")
@@ -38,7 +40,13 @@ class Stage(Settings):
     batch: PositiveInt  # over all processes
     accumulate: PositiveInt = 1  # the batch passes through the model in this many parts
     ema: Decay = 0  # the stage hands on the moving average of its weights
-    watch_every: NonNegativeInt = 0  # steps between two exams on training puzzles
+    # Steps between two exams on fresh puzzles of the training split. None is four a stage, if it has episodes.
+    watch_every: NonNegativeInt | None = None
+
+    @property
+    def watch_interval(self) -> int:
+        usual = math.ceil(self.steps / 4) if isinstance(self.objective, Recursive) else 0
+        return usual if self.watch_every is None else self.watch_every
 
 
 class Recipe(Settings):

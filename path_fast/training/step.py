@@ -48,7 +48,7 @@ class Step(nn.Module):
         self._sizes = [sum(weight.numel() for weight in group) for group in groups.values()]
         self.average = Average(self.weights, stage.ema)
         self._reseed("start")
-        self.lesson = stage.objective.start(setup)
+        self.lesson = stage.objective.start(setup)  # checkpoints hold this name
         self._progress = torch.zeros((), device=team.device)
         self._sums: dict[str, Tensor] = {}
         self._summed = 0

@@ -6,11 +6,12 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from ..._files import writing
+from ..._shipped import ASSETS as ASSETS
 from ...reference.weight_files import checksums, metadata_of, read_checked
 from ...reference.weights import reading
 
-ASSETS = Path(__file__).resolve().parents[2] / "assets"
 GLYPHS_FILE = "mnist/glyphs.safetensors"
+PRINTED_FILE = "printed-digits/glyphs.safetensors"
 JUDGE_FILE = "sudoku-judge/judge.safetensors"
 _FORMAT_VERSION = "1"
 

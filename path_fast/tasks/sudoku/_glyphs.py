@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from .. import cells
@@ -66,6 +67,16 @@ def to_cells(glyphs: Tensor, size: int = CELL_SIZE) -> Tensor:
     if small := size < CELL_SIZE:
         glyphs = glyphs[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
     return F.interpolate(glyphs[:, None] / 255, size, mode="bilinear", antialias=small)
+
+
+def framed(ink: np.ndarray) -> Tensor:
+    """Any uint8 picture of one glyph as MNIST would have it: 20 pixels long, with its centre of mass in the middle."""
+    glyph = Image.fromarray(ink)
+    glyph = ImageOps.contain(glyph.crop(glyph.getbbox()), (28 - 2 * _MARGIN,) * 2, Image.Resampling.LANCZOS)
+    mass = np.asarray(glyph) / np.sum(glyph)
+    page = Image.new("L", (28, 28))
+    page.paste(glyph, tuple(round(14 - mass.sum(axis) @ np.arange(glyph.size[axis])) for axis in (0, 1)))  # type: ignore[arg-type]
+    return torch.from_numpy(np.array(page))
 
 
 def to_usual_size(drawn: Tensor) -> Tensor:

@@ -8,11 +8,13 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
+from ...settings import Share
 from .. import cells
 from ..data import Data
 from ..dice import Dice
 from ..protocol import Exam, Examples, Layout, PictureTask, Split
 from . import _canvas, _sources
+from ._assets import ASSETS, PRINTED_FILE, load_asset
 from ._glyphs import CELL_SIZE, to_cells
 from ._grids import Grids
 from ._judge import load_judge, read_cells
@@ -24,6 +26,7 @@ class Sudoku(Grids, PictureTask):
     kind: str = "sudoku"
     cell: Annotated[int, Field(ge=8, le=28)] = CELL_SIZE  # in pixels
     same_glyphs: bool = False  # a clue has the same glyph in the puzzle and the solution
+    printed: Share = 0  # of the training puzzles have printed clues
     clearest_glyphs: PositiveInt | None = None  # both splits use so many training glyphs a digit, the judge's surest
     canvas: PositiveInt | None = None  # the solution lies at a random place on a black square of so many pixels
     scales: tuple[PositiveFloat, PositiveFloat] = (1, 1)  # and its size is changed by a factor between these
@@ -49,7 +52,8 @@ class Sudoku(Grids, PictureTask):
         return super().regions()
 
     def examples(self, data: Data, device: torch.device) -> Callable[[Dice], Examples]:
-        return _Examples(self, self.training_grids(data, device), self.font(data, "train", device))
+        printed = _Font(load_asset(ASSETS / PRINTED_FILE)["glyphs"].unbind(), self.cell, device)
+        return _Examples(self, self.training_grids(data, device), self.font(data, "train", device), printed)
 
     def exam(self, data: Data, split: Split) -> Exam:
         (name, grids), font, read = self.exam_grids(data, split), self.font(data, split), self.reader()
@@ -107,15 +111,22 @@ class _Examples:
     task: Sudoku
     grids: Callable[[Dice], Tensor]
     font: "_Font"
+    printed: "_Font"
 
     def __call__(self, dice: Dice) -> Examples:
         return self.labelled(dice)[0]
+
+    def symbols(self, dice: Dice) -> Examples:
+        """The grids behind the pictures, with 0 for a blank."""
+        return Examples(*self.grids(dice).unbind(1))
 
     def labelled(self, dice: Dice) -> tuple[Examples, Tensor]:
         """With the solutions' digits, which only the objective "labels" asks for."""
         task, (clues, digits) = self.task, self.grids(dice).unbind(1)
         first, second = dice.below(2**31, 2, task.side**2).unbind(1)
         puzzles, places = self.font.draw(clues, first), task._places(dice)
+        if task.printed:
+            puzzles = torch.where(dice.chance(task.printed, 1, 1, 1), self.printed.draw(clues, first), puzzles)
         solutions = self.font.draw(digits, first if task.same_glyphs else second)
         return Examples(task._framed(puzzles, places, task.aligned), task._framed(solutions, places, True)), digits
 

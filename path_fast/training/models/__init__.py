@@ -44,6 +44,7 @@ class Effort(Settings):
     schedule: Literal["standard", "efficient", "quick", "adaptive", "search"] | None = None
     n_sup: PositiveInt | None = None
     steps: PositiveInt | None = None  # of denoising
+    stop_after: PositiveInt | None = None  # so many of them, in an adaptive schedule or a search
     sampler: Literal["ddim", "ddpm"] = "ddim"
     guidance: float = 2
     breadth: PositiveInt = 1  # starts for each puzzle
@@ -56,6 +57,8 @@ class Effort(Settings):
     def _check(self) -> Self:
         if self.trace and self.breadth > 1:
             raise ValueError("trace follows one start, so it takes no breadth")
+        if self.schedule == "search" and (self.trace or self.breadth > 1):
+            raise ValueError("a search takes neither trace nor breadth")
         return self
 
 

@@ -71,6 +71,8 @@ class Baseline(nn.Module):
     def __init__(self, settings: Diffusion, task: Task) -> None:
         super().__init__()
         self.layout, self.timesteps, objects = layout_of(task), settings.timesteps, objects_of(task)
+        with torch.device("cpu"):  # a network may be built without weights, and a schedule needs numbers
+            self.scheduler = make_scheduler(settings.timesteps)
         channels, shape = self.layout.channels, (settings.widths, settings.layers_per_block)
         if objects is None:
             self.painter = (make_dit if settings.backbone == "dit" else make_unet)(self.layout, 2 * channels, *shape)

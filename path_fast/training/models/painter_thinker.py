@@ -1,11 +1,11 @@
 """PaTh. It is stored as a `PaThPipeline`, with the parts that only training needs in a file beside it."""
 
 import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
@@ -13,10 +13,13 @@ from ...reference.couplings import ChannelAdapter
 from ...reference.scene_encoder import Describer
 from ...reference.weight_files import files_of, read_weights
 from ...sampling import PaThPipeline, Steering
-from ...sampling.schedule import named
+from ...sampling.denoise import as_sampler
+from ...sampling.schedule import AnySchedule, Schedule, named
 from ...tasks import Layout, Task
 from . import SHARD_BYTES, WEIGHTS, Answerer, Candidates, Dynamics, Effort, Model
 from ._coder import Coder
+from ._pretrained import Pretrained, load_painter
+from ._tying import Tying
 from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of
 
 
@@ -26,8 +29,13 @@ class PainterThinker(Model, Dynamics):
     aids = ("halting_head", "coder", "describer")
     offers = ("breadth",)
     kind: str = "painter-thinker"
+    # A trained Painter to keep frozen: a diffusers folder or hub name, or a PaTh, whose adapter then comes along.
+    # Its own widths, layers and scheduler hold, whatever the fields below say.
+    painter: str | None = None
+    pixel_range: tuple[float, float] | None = None  # its black and white. A diffusers model has −1 and 1.
     grid: PositiveInt | None = None  # grid × grid tokens, in place of the task's own number
     encoder_widths: Widths = (128, 256, 256)  # for scenes only the first counts
+    encoder_codes: NonNegativeInt = 0  # as `Steering` describes them
     encoder_sees_x_t: bool = True
     hint: NonNegativeInt | None = None  # the encoder sees the Painter's guess at this timestep or a later one, not x_t
     encoder_timestep: bool = False
@@ -41,6 +49,7 @@ class PainterThinker(Model, Dynamics):
     n_sup: PositiveInt = 16
     out_features: PositiveInt = 11
     mlp_t: bool = False  # mix the tokens with an MLP, in place of the paper's attention
+    tied: bool = False  # tie its weights by the task's regions, and between the encoder's codes
     expansion: PositiveFloat = 4
     coupling: Literal["controlnet", "dit", "concat", "none"] = "controlnet"  # as `Steering` describes them
     bridge: Literal["softmax", "normalized", "logits"] = "softmax"  # into a ControlNet; the others take the logits
@@ -57,6 +66,7 @@ class PainterThinker(Model, Dynamics):
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         pipe = self.pipeline(network, effort, dtype)
         schedule = pipe.make_schedule(effort.schedule, effort.steps, effort.n_sup, fixed=effort.breadth > 1)
+        schedule = _stopping(schedule, effort.stop_after)
 
         def answer(puzzles: Tensor, noise: list[torch.Generator]) -> Tensor | Candidates:
             if effort.breadth == 1:
@@ -80,14 +90,16 @@ class PainterThinker(Model, Dynamics):
     def _assembled(self, network: Any, effort: Effort) -> PaThPipeline:
         with torch.device("meta"):
             steering = Steering.from_config(network.steering_config)
-        for part in ("encoder", "thinker", "adapter"):
+        for part in ("encoder", "thinker", "adapter", "dead_end_head"):
             setattr(steering, part, copy.deepcopy(getattr(network, part)))
-        scheduler = make_scheduler(self.timesteps, effort.sampler, latent=bool(steering.config.objects))
+        scheduler = as_sampler(copy.deepcopy(network.scheduler), effort.sampler)
         defaults: dict[str, Any] = {"schedule": effort.schedule}
         if effort.steps or effort.n_sup:
             usual = {"schedule": "standard", "cpu_schedule": "quick"}
             defaults = {
-                key: named(effort.schedule or name, effort.n_sup, effort.steps, self.n_sup)
+                key: _stopping(
+                    named(effort.schedule or name, effort.n_sup, effort.steps, self.n_sup), effort.stop_after
+                )
                 for key, name in usual.items()
             }
         return PaThPipeline(steering, copy.deepcopy(network.painter), scheduler, **defaults)
@@ -124,9 +136,8 @@ class StoredPaTh(nn.Module):
         return self.steering.thinker
 
     def copied(self, sampler: str) -> PaThPipeline:
-        pipe, kind = copy.deepcopy(self.pipe), DDIMScheduler if sampler == "ddim" else DDPMScheduler
-        if not isinstance(pipe.scheduler, kind):
-            pipe.scheduler = kind.from_config(pipe.scheduler.config)
+        pipe = copy.deepcopy(self.pipe)
+        pipe.scheduler = as_sampler(pipe.scheduler, sampler)
         return pipe
 
 
@@ -142,21 +153,38 @@ class PaTh(nn.Module):
             layout = layout._replace(grid=settings.grid or layout.grid)
         if settings.codes and (objects or settings.coupling != "controlnet" or settings.hint is not None):
             raise ValueError("codes are for pictures of cells, with the ControlNet coupling and without a hint")
-        ours = {"kind", "grid", "positions", "timesteps", "codes", "coder_width", "gallery"}
-        steering = Steering(
-            image_size=layout.size,
-            image_channels=layout.channels,
-            grid=layout.grid,
-            objects=objects,
-            encoder_positions=settings.positions != "none",
-            **settings.model_dump(exclude=ours),
-        )
-        self.layout, self.timesteps, self.steering_config = layout, settings.timesteps, dict(steering.config)
+        if settings.tied and not (settings.mlp_t and settings.encoder_codes):
+            raise ValueError("model.tied needs model.mlp_t and model.encoder_codes")
+        ours = {
+            "kind",
+            "painter",
+            "pixel_range",
+            "grid",
+            "positions",
+            "tied",
+            "timesteps",
+            "codes",
+            "coder_width",
+            "gallery",
+        }
+        config = settings.model_dump(exclude=ours)
+        config |= {"grid": layout.grid, "objects": objects, "encoder_positions": settings.positions != "none"}
+        if settings.painter is None:
+            if settings.pixel_range is not None:
+                raise ValueError("model.pixel_range is that of a model.painter; one that is trained here has 0 and 1")
+            steering = Steering(image_size=layout.size, image_channels=layout.channels, **config)
+            self.painter = _make_painter(settings, layout, width if objects else None)
+            with torch.device("cpu"):  # a network may be built without weights, and a schedule needs numbers
+                self.scheduler = make_scheduler(settings.timesteps, latent=bool(objects))
+        else:
+            self.painter, self.scheduler, _ = pretrained = load_painter(settings.painter)
+            steering = _steering_for(pretrained, settings, layout, config)
+        self.layout, self.timesteps, self.steering_config = layout, len(self.scheduler), dict(steering.config)
         self.encoder, self.thinker, self.adapter = steering.encoder, steering.thinker, steering.adapter
-        self.painter = _make_painter(settings, layout, width if objects else None)
+        self.dead_end_head = steering.dead_end_head
+        self.tying = Tying(steering, task.regions()) if settings.tied else None
         self.describer = None if objects is None else Describer(*objects, width)
-        with torch.device("cpu"):  # a network may be built without weights, and the hint needs a number
-            self.hint = steering.make_hint(self.painter, make_scheduler(settings.timesteps))
+        self.hint = steering.make_hint(self.painter, self.scheduler)
         self.coder = Coder(layout, settings.codes, settings.coder_width, settings.gallery) if settings.codes else None
         self.halting_head = nn.Linear(2 * width, 1)  # on the first token of y, before and after a supervision step
         nn.init.zeros_(self.halting_head.weight)
@@ -165,6 +193,27 @@ class PaTh(nn.Module):
             regions = task.regions() if settings.positions == "regions" else torch.arange(layout.grid**2)[None]
             vectors = [torch.randn(int(numbers.max()) + 1, width)[numbers] for numbers in regions]
             self.encoder.positions.data = torch.stack(vectors).sum(0) / (len(vectors) * width) ** 0.5
+
+
+def _stopping(schedule: AnySchedule, stop_after: int | None) -> AnySchedule:
+    return (
+        schedule if stop_after is None or isinstance(schedule, Schedule) else replace(schedule, stop_after=stop_after)
+    )
+
+
+def _steering_for(pretrained: Pretrained, settings: PainterThinker, layout: Layout, config: dict[str, Any]) -> Steering:
+    unet, _, earlier = pretrained
+    if (theirs := (unet.config.sample_size, unet.config.in_channels)) != (layout.size, layout.channels):
+        sizes = f"{theirs[0]} pixels with {theirs[1]} channels, and the task {layout.size} with {layout.channels}"
+        raise ValueError(f"the Painter {settings.painter} paints {sizes}")
+    if settings.coupling != "controlnet":
+        raise ValueError("model.painter is steered by the coupling 'controlnet'")
+    usual_range = (-1.0, 1.0) if earlier is None else earlier.config.pixel_range
+    config = {name: value for name, value in config.items() if not name.startswith("painter_")}
+    steering = Steering.for_painter(unet, **config, pixel_range=settings.pixel_range or usual_range)
+    if earlier is not None and all(earlier.config[name] == config[name] for name in ("out_features", "bridge", "grid")):
+        steering.adapter = earlier.adapter.train()
+    return steering
 
 
 def _make_painter(settings: PainterThinker, layout: Layout, text_width: int | None) -> Any:

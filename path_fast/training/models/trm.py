@@ -61,6 +61,10 @@ class Trm(Model, Dynamics, Criticised):
             if effort.trace:
                 steps = itertools.islice(trm.deepen(puzzles.to(device)), n_sup)
                 return Trajectory(torch.stack([trm.decode(out.logits) for out in steps], dim=1))
+            if effort.schedule == "search":
+                return trm.decode(
+                    trm.search(puzzles.to(device), effort.n_sup, seed=torch.initial_seed() % 2**32).logits
+                )
             if effort.breadth == 1:
                 return trm.decode(trm(puzzles.to(device), n_sup=n_sup).logits)
             starts = trm.explore(puzzles.to(device), effort.breadth, n_sup)
@@ -72,7 +76,8 @@ class Trm(Model, Dynamics, Criticised):
         if network.critic is not None:
             save_file(weights := network.critic.state_dict(prefix="critic."), folder / _CRITIC, checksums(weights))
             network.critic = None
-        network.thinker.n_sup = effort.n_sup or network.thinker.n_sup
+        if effort.n_sup and effort.schedule != "search":  # where it is a budget
+            network.thinker.n_sup = effort.n_sup
         network.save(folder / FILE_NAME)
 
     def read(self, folder: Path) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ class Setup(NamedTuple):
     examples: Callable[[Dice], Examples]
     dice: Dice  # for one part of the batch
     parts: int  # that make up an update
+    steps: int  # updates in the stage
     dtype: torch.dtype  # of the activations
     compiled: Callable[[Callable[..., Any]], Callable[..., Any]]  # torch.compile, where the recipe asks for it
 
@@ -32,13 +33,13 @@ class Objective(Plugin):
         return (0,)
 
     @abstractmethod
-    def start(self, setup: Setup) -> "Lesson[Any]": ...
+    def start(self, setup: Setup) -> "Trainer[Any]": ...
 
 
 Asked = TypeVar("Asked", bound=Objective)
 
 
-class Lesson(nn.Module, Generic[Asked]):
+class Trainer(nn.Module, Generic[Asked]):
     """An objective at work. Whatever it keeps between updates is a buffer, changed in place."""
 
     def __init__(self, settings: Asked, setup: Setup) -> None:

@@ -40,6 +40,15 @@ def warped(picture: Tensor, strength: float, dice: Dice) -> Tensor:
     return F.grid_sample(picture.flatten(0, 1), moved, align_corners=False).view_as(picture)
 
 
+def roughened(picture: Tensor, share: float, dice: Dice) -> Tensor:
+    """A share of the cells blurred, mottled, and cut at a random level of ink, which makes strokes bold or broken."""
+    tokens, blurred = picture.shape[1], F.avg_pool2d(picture.flatten(0, 1), 3, 1, 1).view_as(picture)
+    blur, level, mottle = dice.uniform(3, tokens, 1, 1, 1).unbind(1)
+    ink = torch.lerp(picture, blurred, blur) * (1 - 0.5 * mottle * dice.uniform(*picture.shape[1:]))
+    ink = ink / ink.amax((2, 3, 4), keepdim=True).clamp(min=1e-3)
+    return where(dice.chance(share, tokens), (2 * (ink - 0.05 - 0.35 * level)).clamp(0, 1), picture)
+
+
 def mean_over(chosen: Tensor, values: Tensor) -> Tensor:
     """Each row counts alike, so the mean does not depend on how rows are shared between processes."""
     return ((values * chosen).sum(1) / chosen.sum(1).clamp(min=1)).mean()

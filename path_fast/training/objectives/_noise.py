@@ -1,12 +1,13 @@
 """How much of the picture shows through x_t."""
 
+from typing import Any
+
 import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
 from ...settings import Settings, Share
 from ...tasks import Dice
-from ..models._unet import make_scheduler
 
 
 class Noise(Settings):
@@ -17,9 +18,9 @@ class Noise(Settings):
 
 
 class Noiser:
-    def __init__(self, noise: Noise, timesteps: int, dice: Dice) -> None:
+    def __init__(self, noise: Noise, scheduler: Any, dice: Dice) -> None:
         self.noise, self.dice = noise, dice
-        self.signal = make_scheduler(timesteps).alphas_cumprod.to(dice.device)
+        self.signal = scheduler.alphas_cumprod.to(dice.device)
 
     def __call__(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """x_t and t."""

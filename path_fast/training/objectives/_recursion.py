@@ -1,5 +1,6 @@
 """What the objectives with deep supervision share."""
 
+import math
 from typing import Self
 
 import torch
@@ -10,11 +11,16 @@ from ...reference import State, Thinker
 from ...settings import Share
 from ...tasks import Dice
 from ..episodes import Rows
-from . import Objective
+from . import Objective, Setup
+
+IN_FLIGHT = 2048  # samples. With 256, a small Thinker solved 94% of its episodes and 2% of fresh puzzles
+_FEWEST_EPISODES = 4  # that follow each other in one place of a bank
 
 
 class Recursive(Objective):
-    banks: PositiveInt = 1  # a sample's supervision steps lie this many updates apart
+    # A sample's supervision steps lie this many updates apart. With too few the weights learn it by heart meanwhile,
+    # and the loss stops teaching anything else. None takes enough for the batch, as far as the stage's length allows.
+    banks: PositiveInt | None = None
     # (until, h_cycles, l_cycles): shallower recursions for the start of the stage. The model's own depth follows them.
     depths: tuple[tuple[Share, PositiveInt, PositiveInt], ...] = ()
 
@@ -27,6 +33,12 @@ class Recursive(Objective):
     @property
     def phase_starts(self) -> tuple[float, ...]:
         return (0, *(until for until, _, _ in self.depths))
+
+    def count_banks(self, setup: Setup) -> int:
+        """One for each part of the batch, in each of `banks`."""
+        enough = math.ceil(IN_FLIGHT / (setup.dice.batch * setup.parts))
+        affordable = max(1, setup.steps // (_FEWEST_EPISODES * setup.network.thinker.n_sup))
+        return (self.banks or min(enough, affordable)) * setup.parts
 
     def one_step(self, phase: int) -> dict[str, int]:
         """The keywords of a call that runs one supervision step."""

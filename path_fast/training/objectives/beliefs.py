@@ -7,7 +7,7 @@ from torch import Tensor
 from ...reference import painter
 from ...settings import Share
 from ...tasks import cells
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._cells import draw_cells, where, with_mistakes
 from ._noise import Noise, Noiser
 
@@ -22,14 +22,14 @@ class Beliefs(Objective):
     unconditional: Share = 0.15  # believe nothing and paint any hand, as the null branch of guidance does
     mistakes: Share = 0  # of the x_t have wrong cells, which the Painter must paint over
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Beliefs]):
+class _Trainer(Trainer[Beliefs]):
     def __init__(self, settings: Beliefs, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.paint = setup.compiled(painter.paint)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._cells import mean_over
 
 
@@ -11,11 +11,11 @@ class Blanks(Objective):
     kind: str = "blanks"
     needs = ("clues", "drafts")
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Blanks]):
+class _Trainer(Trainer[Blanks]):
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         network, (puzzles, solutions) = self.network, self.setup.examples(self.dice)
         logits, counted = network.settings.practise(network, puzzles, solutions, self.dice)

@@ -8,7 +8,7 @@ from ...reference import State
 from ...settings import Share
 from ...tasks import cells
 from ..episodes import Episodes, Rows, pick
-from . import Lesson, Metrics, Setup
+from . import Metrics, Setup, Trainer
 from ._cells import draw_cells, where, with_mistakes
 from ._noise import Noise, Noiser
 from ._recursion import Recursive, advanced, unthought
@@ -29,17 +29,17 @@ class Codes(Recursive):
     mistakes: Share = 0  # of the x_t have random wrong cells
     drafts: Share = 0  # of the failed samples start again, with an x_t made from their own answer
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Codes]):
+class _Trainer(Trainer[Codes]):
     def __init__(self, settings: Codes, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
-        self.redrafted = Noiser(Noise(skew=settings.noise.skew), self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
+        self.redrafted = Noiser(Noise(skew=settings.noise.skew), self.network.scheduler, self.dice)
         self.encode = setup.compiled(self.network.encoder.forward)
-        self.episodes = Episodes(self._fresh(0), settings.banks * setup.parts)
+        self.episodes = Episodes(self._fresh(0), settings.count_banks(setup))
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         settings, thinker, dice = self.settings, self.network.thinker, self.dice

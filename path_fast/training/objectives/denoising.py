@@ -6,7 +6,7 @@ from torch import Tensor
 from ...reference.couplings import ChannelAdapter
 from ...settings import Share
 from ..models._unet import predict
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._noise import Noise, Noiser
 
 
@@ -18,16 +18,16 @@ class Denoising(Objective):
         0  # this share of the puzzles is blanked, for guidance or for a Painter that is steered later
     )
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Denoising]):
+class _Trainer(Trainer[Denoising]):
     def __init__(self, settings: Denoising, setup: Setup) -> None:
         super().__init__(settings, setup)
         if isinstance(getattr(self.network, "adapter", None), ChannelAdapter):
             raise ValueError("a Painter for model.coupling='concat' learns by the objective 'labels'")
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.predict = setup.compiled(predict)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...reference import painter
 from ...reference.couplings import ChannelAdapter
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._noise import Noise, Noiser
 
 
@@ -15,11 +15,11 @@ class Labels(Objective):
     needs = ("adapter", "painter")
     noise: Noise = Noise()
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Labels]):
+class _Trainer(Trainer[Labels]):
     def __init__(self, settings: Labels, setup: Setup) -> None:
         super().__init__(settings, setup)
         if not (isinstance(self.network.adapter, ChannelAdapter) and hasattr(setup.examples, "labelled")):
@@ -27,7 +27,7 @@ class _Lesson(Lesson[Labels]):
         self.labelled = setup.examples.labelled
         if (most := int(self.labelled(self.dice)[1].max())) >= self.network.adapter.in_channels:
             raise ValueError(f"labels go up to {most}, so model.out_features must be at least {most + 1}")
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.paint = setup.compiled(painter.paint)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:

@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ...tasks import Dice
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._cells import draw_cells, mean_over, warped
 
 _CANDIDATES_PER_PLACE = 6  # in the gallery
@@ -22,11 +22,11 @@ class Pairs(Objective):
     needs = ("coder",)
     warp: NonNegativeFloat = 0.1
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Pairs]):
+class _Trainer(Trainer[Pairs]):
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         coder, (puzzles, solutions, clues) = self.network.coder, draw_cells(self.setup, self.dice)
         with torch.no_grad():

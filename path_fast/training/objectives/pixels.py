@@ -8,7 +8,7 @@ from torch import Tensor
 from ...reference import State, painter
 from ...settings import Share
 from ..episodes import Episodes, Rows
-from . import Lesson, Metrics, Setup
+from . import Metrics, Setup, Trainer
 from ._noise import Noise, Noiser
 from ._recursion import Recursive, advanced, exploring, unthought
 
@@ -22,17 +22,17 @@ class Pixels(Recursive):
     exploration: Share = 0.1
     margin: NonNegativeFloat = 1e-4  # the fall in pixel error that is worth another step
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Pixels]):
+class _Trainer(Trainer[Pixels]):
     def __init__(self, settings: Pixels, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.encode, self.paint = setup.compiled(self.network.encoder.forward), setup.compiled(painter.paint)
         self.hint = self.network.hint and setup.compiled(self.network.hint.__call__)
-        self.episodes = Episodes(self._fresh(), settings.banks * setup.parts)
+        self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         network, rows = self.network, self.episodes.resume(self._fresh())

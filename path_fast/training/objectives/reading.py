@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...settings import Share
 from ...tasks import cells
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._cells import draw_cells, mean_over, warped, where, with_mistakes
 from ._noise import Noise, Noiser
 
@@ -23,14 +23,14 @@ class Reading(Objective):
     warp: NonNegativeFloat = 0.1
     mistakes: Share = 0.5  # of the x_t have wrong cells, so that a clue cannot be read from there
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Reading]):
+class _Trainer(Trainer[Reading]):
     def __init__(self, settings: Reading, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.noised = Noiser(settings.noise, self.network.timesteps, self.dice)
+        self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.encode = setup.compiled(self.network.encoder.forward)
         codes, width = self.network.coder.codes, self.network.thinker.hidden_size
         vectors = math.sqrt(width) * torch.nn.init.orthogonal_(

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from ...tasks import Dice
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._cells import draw_cells, mean_over, warped
 
 _BATCHES, _STARTS, _ROUNDS = 8, 12, 15
@@ -20,11 +20,11 @@ class Sketches(Objective):
     needs = ("coder",)
     warp: NonNegativeFloat = 0.1
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Sketches]):
+class _Trainer(Trainer[Sketches]):
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         puzzles, solutions, clues = draw_cells(self.setup, self.dice)
         sketches = self.network.coder.sketch(warped(puzzles, self.settings.warp, self.dice))

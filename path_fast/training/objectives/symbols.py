@@ -7,7 +7,7 @@ from torch import Tensor
 from ...reference import State
 from ...settings import Share
 from ..episodes import Episodes, Rows
-from . import Lesson, Metrics, Setup
+from . import Metrics, Setup, Trainer
 from ._recursion import Recursive, advanced, exploring, unthought
 from ._targets import Targets
 
@@ -19,15 +19,15 @@ class Symbols(Recursive, Targets):
     halting_weight: NonNegativeFloat = 0.5
     exploration: Share = 0.1
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Symbols]):
+class _Trainer(Trainer[Symbols]):
     def __init__(self, settings: Symbols, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.network.compute_dtype = setup.dtype
-        self.episodes = Episodes(self._fresh(), settings.banks * setup.parts)
+        self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         settings, n_sup, rows = self.settings, self.network.thinker.n_sup, self.episodes.resume(self._fresh())

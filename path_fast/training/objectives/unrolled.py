@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...settings import Share
-from . import Lesson, Metrics, Objective, Setup
+from . import Metrics, Objective, Setup, Trainer
 from ._targets import Targets
 
 
@@ -15,11 +15,11 @@ class Unrolled(Objective, Targets):
     # stretch of those carries a gradient. A choice by sample has the mean of a weighted sum, for one pass.
     progressive: Share = 0
 
-    def start(self, setup: Setup) -> "_Lesson":
-        return _Lesson(self, setup)
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
 
 
-class _Lesson(Lesson[Unrolled]):
+class _Trainer(Trainer[Unrolled]):
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         network, dice, (puzzles, solutions) = self.network, self.dice, self.setup.examples(self.dice)
         most, brief = network.iterations, dice.chance(self.settings.progressive)

@@ -19,7 +19,7 @@ class CpuCanvas(Canvas):
 
     @torch.autocast("cpu", enabled=False)
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-        if self._obstacles["encoder"]:
+        if self._obstacles.get("encoder", True):
             return super().encode(puzzle, x_t, t)
         passes = self._passes(len(x_t))
         return torch.cat(

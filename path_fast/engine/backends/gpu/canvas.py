@@ -63,7 +63,7 @@ class FusedCanvas(Canvas):
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         with self._as_the_weights():
-            if self._obstacles["encoder"]:
+            if self._obstacles.get("encoder", True):
                 return super().encode(puzzle, x_t, t)
             parts = (
                 fused_steering.encode(self._kernels, self.encoder, puzzle[rows], x_t[rows], t)

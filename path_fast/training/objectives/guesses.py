@@ -1,0 +1,92 @@
+"""The Thinker learns on the states that a search will bring it to: a guess now and then, and the state carried on.
+
+In most episodes every guess is made true, and the loss is the solution's cross-entropy. In the others the Thinker's
+own guesses stand. Once one is wrong there is no solution left, and all there is to learn is to notice that.
+
+It works on the task's symbols through the encoder's embedding, with no picture in between. The weights are tied, so
+the Thinker treats all codes alike, and it does not matter which code the encoder gives which symbol.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from ...reference import State
+from ...search.guessing import merit_of_guess
+from ...settings import Share
+from ..episodes import Episodes, Rows
+from . import Metrics, Setup, Trainer
+from ._recursion import Recursive, advanced, unthought
+
+_LEAVE = 0.6  # the chance that a finished episode ends, so that the Thinker also learns to stay finished
+_JITTER = 0.1  # on the choice of token
+_SURE = 2.0  # log-odds of a dead end
+
+
+class Guesses(Recursive):
+    kind: str = "guesses"
+    needs = ("encoder", "thinker", "dead_end_head", "tying")
+    # Each episode has a chance of a guess between these, at every step from the second after its last guess.
+    eagerness: tuple[Share, Share] = (0.1, 0.7)
+    unaided: Share = 0.45  # of the episodes keep the Thinker's own guesses
+    dead_end_weight: NonNegativeFloat = 0.3
+    smoothing: Share = 0.01
+    extra_clues: tuple[Share, Share] = (0.75, 0.15)  # at most this share of the blanks, at the start and after warm-up
+    warm_up: Share = 0.05  # of the stage
+
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
+
+
+class _Trainer(Trainer[Guesses]):
+    def __init__(self, settings: Guesses, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        if not hasattr(setup.examples, "symbols"):
+            raise ValueError("the objective 'guesses' needs a task whose pictures are drawn from symbols")
+        self.symbols, self.blank = setup.examples.symbols, self.network.encoder.codes
+        self.episodes = Episodes(self._fresh(torch.zeros((), device=self.dice.device)), settings.count_banks(setup))
+
+    def forward(self, progress: Tensor, phase: int) -> Metrics:
+        settings, network, dice = self.settings, self.network, self.dice
+        network.tying()
+        rows = self.episodes.resume(self._fresh(progress))
+        c = F.embedding(rows["given"], network.encoder.embedding).to(self.setup.dtype)
+        state, _ = network.thinker.think(c, State(rows["y"], rows["z"]), **settings.one_step(phase))
+        logits, dead_end = network.thinker.lm_head(state.y).float(), network.dead_end_head(state.y)
+
+        is_dead = ((rows["given"] != self.blank) & (rows["given"] != rows["solution"])).any(1)
+        errors = F.cross_entropy(logits.mT, rows["solution"], reduction="none", label_smoothing=settings.smoothing)
+        cell_loss = (errors.mean(1) * ~is_dead).mean()
+        dead_end_loss = F.binary_cross_entropy_with_logits(dead_end, is_dead.float())
+
+        rows, belief = advanced(rows, state.detach()), logits.detach()[:, :, : self.blank].softmax(2)
+        solved, noticed = (belief.argmax(2) == rows["solution"]).all(1) & ~is_dead, is_dead & (dead_end > _SURE)
+        over = ((solved | noticed) & dice.chance(_LEAVE)) | (rows["age"] >= network.thinker.n_sup)
+        self.episodes.suspend(rows | self._guess(rows, belief), over)
+        losses = {"loss": cell_loss + settings.dead_end_weight * dead_end_loss, "dead_end_loss": dead_end_loss}
+        ends = {"solved": over & solved, "failed": over & ~solved & ~is_dead, "dead_ends_noticed": over & noticed}
+        return losses | ends
+
+    def _guess(self, rows: Rows, belief: Tensor) -> Rows:
+        dice, given = self.dice, rows["given"]
+        merit, token = merit_of_guess(belief, given == self.blank, _JITTER * dice.uniform(given.shape[1])).max(
+            1, keepdim=True
+        )
+        odds = belief.take_along_dim(token[:, :, None], dim=1)[:, 0].square()
+        own = (odds / -dice.uniform(self.blank).log()).argmax(1, keepdim=True)  # a draw in proportion to the odds
+        value = torch.where(rows["unaided"][:, None], own, rows["solution"].gather(1, token))
+        now = (merit[:, 0] > 0) & (rows["age"] > rows["guessed_at"] + 1) & dice.chance(rows["eagerness"])
+        return {
+            "given": torch.where(now[:, None], given.scatter(1, token, value), given),
+            "guessed_at": torch.where(now, rows["age"], rows["guessed_at"]),
+        }
+
+    def _fresh(self, progress: Tensor) -> Rows:
+        settings, dice, (puzzles, solutions) = self.settings, self.dice, self.symbols(self.dice)
+        warmed, (first, last) = (progress / settings.warm_up).nan_to_num(1).clamp(max=1), settings.extra_clues
+        added = dice.chance((first + (last - first) * warmed) * dice.uniform(1) ** 2, puzzles.shape[1])
+        rows = unthought(self.network.thinker, puzzles.shape[1], dice, self.setup.dtype)
+        rows |= {"given": torch.where((puzzles > 0) | added, solutions - 1, self.blank), "solution": solutions - 1}
+        rows["eagerness"] = settings.eagerness[0] + (settings.eagerness[1] - settings.eagerness[0]) * dice.uniform()
+        return rows | {"unaided": dice.chance(settings.unaided * warmed), "guessed_at": rows["age"]}
