@@ -12,7 +12,7 @@ from bench import records
 from bench.study import train
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.tasks import Data
-from path_fast.training.evaluation import difference, sit
+from path_fast.evaluation import difference, evaluate
 from path_fast.training.models import Effort
 from path_fast.training.recipe import load_recipe
 from path_fast.training.trained import Trained
@@ -43,7 +43,7 @@ def main() -> None:
         network = Trained(args.runs / str(number)).network(device)
         efforts = (Effort(schedule=schedule, steps=5) for schedule in ("quick", "standard"))
         answerers = (recipe.model.answerer(network, effort, default_dtype(device)) for effort in efforts)
-        once, every = (sit(exam, answer, PUZZLES, batch=32)["puzzle_accuracy"] for answer in answerers)
+        once, every = (evaluate(exam, answer, PUZZLES, batch=32)["puzzle_accuracy"] for answer in answerers)
         row = {"trial": name, "of": PUZZLES, "one_think": int(once.sum()), "every_step": int(every.sum())}
         row["gain_from_later_thinks"] = [round(value, 4) for value in difference(every, once)]
         row["gain_over_previous"] = None if before is None else [round(gain, 4) for gain in difference(every, before)]

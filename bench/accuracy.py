@@ -20,7 +20,7 @@ from torch import Tensor
 import path_fast
 from bench import records
 from path_fast.tasks import sudoku
-from path_fast.training.evaluation import difference, estimate
+from path_fast.evaluation import difference, estimate
 
 FRESH, BENCH, EXTREME = "generated, 32 clues", "sudoku-bench.csv", "extreme-test.csv"
 TUNING, HARD_TUNING = "tuning", "hard tuning"  # defaults are chosen on these, which hold no test puzzle

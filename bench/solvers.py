@@ -23,8 +23,9 @@ from path_fast.engine.devices import default_device, default_dtype
 from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data, Exam, PictureTask, sudoku
 from path_fast.tasks.sudoku_symbols import SudokuSymbols
-from path_fast.training.evaluation import sit, summarise
-from path_fast.training.models import Answerer, Effort
+from path_fast.evaluation import evaluate, summarise
+from path_fast.evaluation import Answerer
+from path_fast.training.models import Effort
 from path_fast.training.trained import Trained
 
 DEVICE = default_device()
@@ -43,9 +44,9 @@ CLASSICAL = "propagate and search"
 
 def measure(exam: Exam, answer: Answerer, count: int) -> dict[str, Any]:
     if ON_GPU:
-        sit(exam, answer, min(count, BATCH), BATCH)  # compiles and captures
+        evaluate(exam, answer, min(count, BATCH), BATCH)  # compiles and captures
     began = time.perf_counter()
-    marks = summarise(sit(exam, answer, count, BATCH))
+    marks = summarise(evaluate(exam, answer, count, BATCH))
     row = {
         name: [round(value, 4) for value in marks[name]] for name in ("puzzle_accuracy", "cell_accuracy", "violations")
     }
@@ -60,7 +61,7 @@ def flops(trained: Trained, exam: Exam, effort: Effort) -> float:
         pipe = model.pipeline(network, effort)
         return pipe.flops(pipe.make_schedule(effort.schedule, effort.steps, effort.n_sup), batch=BATCH).executed
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:  # it misses the CPU's fused attention
-        sit(exam, model.answerer(network, effort, torch.float32), 1, 1)
+        evaluate(exam, model.answerer(network, effort, torch.float32), 1, 1)
     return counter.get_total_flops()
 
 

@@ -6,7 +6,7 @@ from bench import curves, records
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data
-from path_fast.training.evaluation import CHECKED, sit, summarise
+from path_fast.evaluation import CHECKED, evaluate, summarise
 from path_fast.training.trained import Trained
 
 DEVICE = default_device()
@@ -40,9 +40,9 @@ def test_breadth_curve(benchmark, pytestconfig, sweep, depth, breadth):
     answer = recipe.model.answerer(network, recipe.effort.model_copy(update=changes), default_dtype(DEVICE))
     batch = max(1, ROWS // breadth)
     if ON_GPU:
-        sit(exam, answer, batch, batch)  # captures the graphs
+        evaluate(exam, answer, batch, batch)  # captures the graphs
     benchmark.group = "depth × breadth"
-    marks = summarise(benchmark.pedantic(sit, (exam, answer, count, batch)))
+    marks = summarise(benchmark.pedantic(evaluate, (exam, answer, count, batch)))
     if not benchmark.disabled:
         row = {
             "depth": depth,

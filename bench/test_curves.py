@@ -13,7 +13,7 @@ from path_fast import Schedule
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data
-from path_fast.training.evaluation import difference, estimate
+from path_fast.evaluation import difference, estimate
 from path_fast.training.models import Effort
 from path_fast.training.trained import Trained
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from .._files import check_target
+from .._shipped import PAPER_SIZE
 from . import options
 
 Diagnostic = StrEnum("Diagnostic", "violations recovery probe reset allocation stop")
@@ -39,11 +40,11 @@ def diagnose(
             raise ValueError("the figures take `pip install matplotlib`")
         from ..diagnostics import diagnosis
         from ..diagnostics.subject import Sitting, Subject
-        from ..sampling.pipeline import SHIPPED
         from ..training.trained import Trained
 
         models = [
-            Trained(each, overrides or (), data, trust or ()) for each in filter(None, (folder or SHIPPED, baseline))
+            Trained(each, overrides or (), data, trust or ())
+            for each in filter(None, (folder or Path(PAPER_SIZE), baseline))
         ]
         first, *others = subjects = [Subject(model, place, precision, backend) for model in models]
         for other in others:

@@ -2,22 +2,34 @@
 
 import json
 import math
+import time
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import torch
 import typer
 from tabulate import tabulate
 
+from .._shipped import ASSETS, located
 from ..engine.breadth import Choice
-from . import options
+from ..evaluation.statistics import figure, shown
+from ..interop import TRM
+from ..interop.trm import FILE_NAME
+from ..tasks import Data, DataError
+from . import loading, options
 
 
 def evaluate(
-    folder: options.Run = None,
+    model: Annotated[
+        Path | None,
+        typer.Argument(help="A run, a saved model, a shipped model's name, or with --data any checkpoint of a TRM."),
+    ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Take only the first so many puzzles.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     split: Literal["test", "train"] = "test",
     data: options.RunData = None,
     overrides: options.Overrides = None,
+    schedule: options.Schedule = None,
     breadth: Annotated[int | None, typer.Option(min=1, help="Starts for each puzzle. [default: the recipe's]")] = None,
     choose: Annotated[Choice | None, typer.Option(help="Which start answers. [default: convergence]")] = None,
     check: Annotated[bool, typer.Option("--check", help="Also report, apart, a rule check's choice of start.")] = False,
@@ -26,6 +38,7 @@ def evaluate(
     card: Annotated[bool, typer.Option("--card", help="Add the result to the model's README.")] = False,
     overwrite: options.Overwrite = False,
     trust: options.Trust = None,
+    ema: options.Ema = None,
     seed: options.Seed = 0,
     batch: options.Batch = None,
     device: options.Device = None,
@@ -34,36 +47,64 @@ def evaluate(
     precision: options.Precision = None,
 ) -> None:
     """Measure a model's accuracy, with 95% intervals."""
-    from ..sampling.pipeline import SHIPPED
-    from ..training.card import shown
-    from ..training.trained import Trained
-
     place, floats = options.device_and_dtype(device, dtype)
+    flags = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check and "true"}
     with options.refusing(*options.RUN_ERRORS):
-        flags = {"breadth": breadth, "choose": choose, "check": check and "true"}
+        if _is_bare_checkpoint(model := located(model)):
+            from ..evaluation.upstream import score
+
+            if given := [name for name, value in (flags | {"tries": tries > 1, "card": card}).items() if value]:
+                raise ValueError(f"--{given[0]} is for a run, and a checkpoint is scored as upstream scores it")
+            if data is None:
+                raise ValueError(f"{model} does not tell its task: give a folder with {split}/dataset.json as --data")
+            if not isinstance(trm := loading.load(model, overrides, ema), TRM):
+                raise ValueError(f"{model} holds a PaTh: `path-fast convert` makes a folder of it, which eval takes")
+            trm, began = loading.placed(trm, place, floats, backend=backend, precision=precision), time.perf_counter()
+            torch.manual_seed(seed)
+            result = score(trm, data, split, limit, batch or options.usual_batch(place), None)
+            result |= {"seed": seed, "device": place.type, "seconds": round(time.perf_counter() - began, 1)}
+            return _print(result, as_json, profiles)
+
+        from ..training.trained import Trained
+
+        if ema is not None:
+            raise ValueError("--ema is for a checkpoint file")
         efforts = [f"effort.{name}={value}" for name, value in flags.items() if value]
-        trained = Trained(folder or SHIPPED, [*(overrides or ()), *efforts], data, trust or ())
+        trained = Trained(model, [*(overrides or ()), *efforts], data, trust or ())
         if card:
             trained.check_card(overwrite)
         batch = batch or options.usual_batch(place, trained.recipe.effort.breadth)
-        result = trained.evaluate(place, floats, backend, split, limit, batch, seed, tries, precision)
-        if as_json:
-            typer.echo(json.dumps(result))
-        else:
-            typer.echo(f"{result['split']}: {result['evaluated']} of {result['split_size']} puzzles, 95% intervals")
-            for name, estimate in result["metrics"].items():
-                typer.echo(f"{name.replace('_', ' '):<22} {shown(name, **estimate)}")
-            for by, groups in result["groups"].items():
-                typer.echo(f"\n{_by_group(by, groups, list(result['metrics']))}")
-            for name, shares in result["profiles"].items() if profiles else ():
-                typer.echo(f"{name.replace('_', ' ')}, in percent\n{_grid(shares, square=name.endswith('cell'))}")
+        how = (place, floats, backend, split, limit, batch, seed, tries, precision)
+        try:
+            result = trained.evaluate(*how)
+        except DataError as error:
+            if data is not None or card or model.resolve().parent != ASSETS:
+                raise
+            typer.echo(f"{error}\nUntil then: generated puzzles, drawn with the shipped glyphs.", err=True)
+            trained.data = Data(made_up=True)
+            result = trained.evaluate(*how)
+        _print(result, as_json, profiles)
         if card:
             trained.add_to_card(result, overwrite)
 
 
-def _by_group(by: str, groups: dict[str, Any], names: list[str]) -> str:
-    from ..training.card import figure
+def _is_bare_checkpoint(path: Path) -> bool:
+    return path.is_file() or ((path / FILE_NAME).is_file() and not any(path.glob("*.json")))
 
+
+def _print(result: dict[str, Any], as_json: bool, profiles: bool) -> None:
+    if as_json:
+        return typer.echo(json.dumps(result))
+    typer.echo(f"{result['split']}: {result['evaluated']} of {result['split_size']} puzzles, 95% intervals")
+    for name, estimate in result["metrics"].items():
+        typer.echo(f"{name.replace('_', ' '):<22} {shown(name, **estimate)}")
+    for by, groups in result["groups"].items():
+        typer.echo(f"\n{_by_group(by, groups, list(result['metrics']))}")
+    for name, shares in result["profiles"].items() if profiles else ():
+        typer.echo(f"{name.replace('_', ' ')}, in percent\n{_grid(shares, square=name.endswith('cell'))}")
+
+
+def _by_group(by: str, groups: dict[str, Any], names: list[str]) -> str:
     def row(evaluated: int, metrics: dict[str, Any]) -> list[object]:
         return [evaluated, *(figure(name, metrics[name]["value"]) if name in metrics else "-" for name in names)]
 

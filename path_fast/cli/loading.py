@@ -7,20 +7,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._shipped import ASSETS, located
 from ..interop import TRM, load_checkpoint
 from .options import RUN_ERRORS, refusing
 
 
-def load(source: Path | None, settings: list[str] | None = None, ema: bool | None = None) -> Any:
-    """On the CPU, in fp32."""
+def load(source: Path | str, settings: list[str] | None = None, ema: bool | None = None) -> Any:
+    """On the CPU, in fp32. `source` may be the name of a shipped model."""
     with refusing(*RUN_ERRORS):
-        if source is not None:
-            return load_checkpoint(source, ema=ema, **dict(map(_setting, settings or ())))
-        if settings or ema is not None:
+        if (path := located(source)).parent == ASSETS and (settings or ema is not None):
             raise ValueError("--set and --ema are for a checkpoint file, given with --model")
-        from ..sampling import load_pipeline
-
-        return load_pipeline("cpu")
+        return load_checkpoint(path, ema=ema, **dict(map(_setting, settings or ())))
 
 
 def placed(model: Any, device: torch.device, dtype: torch.dtype, **how: Any) -> Any:

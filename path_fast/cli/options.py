@@ -13,15 +13,19 @@ from ..engine.devices import default_device, default_dtype
 
 Model = Annotated[
     Path | None,
-    typer.Option(help="A run, a saved model, or any checkpoint that convert reads. [default: the shipped model]"),
+    typer.Option(help="A shipped model's name, a run, a saved model, or any checkpoint that convert reads."),
 ]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. [default: the GPU if there is one]")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the GPU if there is one]")]
 Dtype = Annotated[
     Literal["bfloat16", "float16", "float32"] | None, typer.Option(help="[default: bfloat16 on a GPU, else float32]")
 ]
 BackendName = Literal["auto", "cpu", "cuda", "triton", "reference"]
 Backend = Annotated[BackendName, typer.Option(help="Which kernels run.")]
 Graphs = Annotated[bool, typer.Option(help="Without CUDA graphs, a profiler shows every range and launch.")]
+Schedule = Annotated[
+    Literal["standard", "efficient", "quick", "adaptive", "search"] | None,
+    typer.Option(help="When to think. [default: the model's, or standard on a GPU and quick on a CPU]"),
+]
 Fp8 = Annotated[Literal["mlp", "all"] | None, typer.Option(help="Run these products in FP8. It changes results.")]
 Precision = Annotated[
     Literal["fp32", "bf16", "int8"] | None,
@@ -33,9 +37,7 @@ Settings = Annotated[
 ]
 Ema = Annotated[bool | None, typer.Option("--ema/--no-ema", help="[default: the EMA weights if there are any]")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Picks all that is random.")]
-Run = Annotated[
-    Path | None, typer.Argument(metavar="[DIR]", help="A run, or a saved model. [default: the shipped model]")
-]
+Run = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A run, a saved model, or a shipped model's name.")]
 RunData = Annotated[
     Path | None,
     typer.Option(exists=True, file_okay=False, help="A folder to read data from. [default: the run's, or the hub]"),
@@ -88,8 +90,10 @@ def _refuse(cause: str) -> NoReturn:
 def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.device, torch.dtype]:
     with refusing(RuntimeError, about=f"--device {device}"):
         chosen = default_device() if device is None else torch.device(device)
-        if chosen.type not in ("cpu", "cuda"):
-            raise RuntimeError("expected cpu, cuda or cuda:N")
+        if chosen.type not in ("cpu", "cuda", "mps"):
+            raise RuntimeError("expected cpu, cuda, cuda:N or mps")
+        if chosen.type == "mps" and not torch.backends.mps.is_available():
+            raise RuntimeError("PyTorch sees no Apple GPU")
         if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
             raise RuntimeError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices")
     chosen = torch.empty(0, device=chosen).device  # "cuda" gets its index

@@ -32,7 +32,7 @@ def paint(
     precision: options.Precision = None,
 ) -> None:
     """Paint the answers to new puzzle pictures, with a model of any picture task."""
-    from ..training.models import Candidates
+    from ..evaluation import Candidates
     from ..training.trained import Trained
 
     place, floats = options.device_and_dtype(device, dtype)

@@ -12,6 +12,7 @@ import typer
 from tabulate import tabulate
 
 from .._files import check_target, writing
+from .._shipped import PAPER_SIZE
 from ..diagnostics import kernel_table
 from ..engine.canvas import GUIDED, NULL
 from ..interop import TRM
@@ -48,7 +49,7 @@ def profile(
     trace = trace or next(path for n in itertools.count(1) if not (path := Path(f"trace-{n}.json")).exists())
     check_target(trace, overwrite)
     how = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
-    subject = loading.placed(loading.load(model, settings), chosen, floats, **how)
+    subject = loading.placed(loading.load(model or PAPER_SIZE, settings), chosen, floats, **how)
     on_gpu = chosen.type == "cuda"
     # Nsight needs a GPU, so its commands repeat only what was asked for, and nothing that stands in on a CPU.
     given: dict[str, object] = {

@@ -28,6 +28,9 @@ def train(
     ] = None,
     minutes: Annotated[float | None, typer.Option(help="Shorten the stages to fit the whole run in this time.")] = None,
     data: DataFolder = None,
+    painter: Annotated[
+        str | None, typer.Option(help="A frozen Painter to steer: a diffusers folder or hub name, or a PaTh.")
+    ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint in --out, with its options.")
     ] = False,
@@ -49,9 +52,12 @@ def train(
 
     with options.refusing(*options.RUN_ERRORS):
         kept, was_smoke = launch.started_with(out) if resume and out is not None else (Options(), False)
-        budget, smoke = [] if minutes is None else [f"minutes={minutes}"], smoke or was_smoke
+        fields, smoke = {"minutes": minutes, "model.painter": painter}, smoke or was_smoke
+        flags = [
+            f"{field}={json.dumps(value, ensure_ascii=False)}" for field, value in fields.items() if value is not None
+        ]
         how = Options(
-            overrides=[*kept.overrides, *(overrides or ()), *budget],
+            overrides=[*kept.overrides, *(overrides or ()), *flags],
             device=device or kept.device,
             backend=backend or kept.backend,
             graphs=kept.graphs if graphs is None else graphs,

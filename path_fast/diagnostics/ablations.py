@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..evaluation import difference
 from ..sampling import Schedule
-from ..training.evaluation import difference
 from .subject import Row, Sitting, Subject, interval, rounded
 
 _RESET_INTERVALS = (1, 2, 5)

@@ -13,14 +13,18 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from .._files import writing
-from ..reference import ThinkerOutput, painter
-from ..sampling import Schedule
+from ..engine.canvas import GUIDED
+from ..sampling import Schedule, Search
+from ..sampling.pipeline import PaThOutput
 from ..sampling.thinking import stepwise
+from ..search import Glimpse
 from ..tasks import sudoku
 
 _ZOOM, _MARGIN, _CAPTION = 2, 8, 24  # the last two in pixels
 _LEVELS = 12  # of each tint. Noise hardly compresses, so more would swell the file.
-_TINTS = {"plain": (255, 255, 255), "clue": (110, 170, 255), "clash": (255, 140, 30)}
+TINTS = {"plain": (255, 255, 255), "clue": (110, 170, 255), "clash": (255, 140, 30), "guess": (80, 230, 110)}
+_MOST_SEARCH_FRAMES = 36
+_BELIEF_AT = 0.8  # of the timesteps. At the very last, glyphs are too faint to read
 _THINKING_MS, _PAINTING_MS, _LAST_MS = 300, 180, 2500
 
 
@@ -29,46 +33,80 @@ class Frame(NamedTuple):
     belief: Tensor
     painted: int  # denoising steps so far
     thought: int  # supervision steps so far
+    guessed: Tensor | None = None  # in a search: the cells that this belief takes on trust
+    guesses: int = 0  # so far
+
+
+@torch.no_grad()
+def belief_picture(pipe: Any, logits: Tensor) -> Tensor:
+    """(size, size), for one puzzle's (tokens, outputs) logits."""
+    t = torch.tensor([int(_BELIEF_AT * len(pipe.scheduler))], device=pipe.device)
+    noise = torch.randn(1, *pipe.steering.picture_shape, generator=torch.Generator().manual_seed(0))
+    with pipe._canvas(1, graphs=False) as canvas:
+        canvas.steer(GUIDED, logits[None])
+        return _shown(pipe, canvas.paint(noise.to(logits), t)[0])
+
+
+def _shown(pipe: Any, pictures: Tensor) -> Tensor:
+    return pipe.finished(pictures)[0, 0].float().cpu()
 
 
 @torch.no_grad()
 def film(
-    pipe: Any, puzzles: Tensor, schedule: Schedule, guidance: float | None, generator: Any
-) -> tuple[Tensor, list[Frame]]:
-    """The pictures that a call gives, and the first one's frames: each step of its first think, then of painting."""
+    pipe: Any, puzzles: Tensor, schedule: Schedule | Search, guidance: float | None, generator: Any
+) -> tuple[PaThOutput, list[Frame]]:
+    """What a call gives, and the first puzzle's frames: each step of its first think, then of painting."""
+    if isinstance(schedule, Search):
+        return _film_search(pipe, puzzles, schedule, guidance, generator)
     logits: list[Tensor] = []
-    t = torch.tensor([pipe.scheduler.config.num_train_timesteps - 1], device=pipe.device)
-    noise = torch.randn(1, *puzzles.shape[1:], generator=torch.Generator().manual_seed(0))
-
-    def see(thought: ThinkerOutput) -> None:
-        logits.append(thought.logits[:1])
-
-    def shown(pictures: Tensor) -> Tensor:
-        return pipe.finished(pictures)[0, 0].float().cpu()
-
-    def belief(after: int) -> Tensor:
-        code = logits[after - 1]
-        return shown(painter.paint(pipe.painter, pipe.steering.adapter, code, noise.to(code), t))
-
     frames: list[Frame] = []
-    for step, moment in enumerate(
-        pipe.trace(puzzles, schedule, guidance, generator, think=stepwise(pipe.thinker, see))
-    ):
+    think = stepwise(pipe.thinker, lambda thought: logits.append(thought.logits[0]))
+    for step, moment in enumerate(pipe.trace(puzzles, schedule, guidance, generator, think=think)):
         if step == 0:
-            frames += [Frame(shown(moment.noisy), belief(n), 0, n) for n in range(1, len(logits) + 1)]
-        latest = frames[-1].belief if frames[-1].thought == len(logits) else belief(len(logits))
-        frames.append(Frame(shown(moment.x_t), latest, step + 1, len(logits)))
-    return pipe.finished(moment.x_t), frames
+            frames += [
+                Frame(_shown(pipe, moment.noisy), belief_picture(pipe, each), 0, n) for n, each in enumerate(logits, 1)
+            ]
+        latest = frames[-1].belief if frames[-1].thought == len(logits) else belief_picture(pipe, logits[-1])
+        frames.append(Frame(_shown(pipe, moment.x_t), latest, step + 1, len(logits)))
+    return PaThOutput(pipe.finished(moment.x_t), torch.full((len(puzzles),), sum(schedule.thinks))), frames
 
 
-def write_gif(frames: list[Frame], clues: Tensor, path: Path) -> None:
-    """Clues are blue, and a believed digit is orange where it stands twice in a row, column or box."""
-    regions, last = sudoku.Sudoku().regions(), frames[-1]
+def _film_search(
+    pipe: Any, puzzles: Tensor, schedule: Search, guidance: float | None, generator: Any
+) -> tuple[PaThOutput, list[Frame]]:
+    """A long search shows its start, its end and an even sample between. The picture is the puzzle until the end."""
+    seen: list[Glimpse] = []
+    (out,) = pipe.stream([(puzzles, generator)], schedule, guidance, lambda each: each.puzzle or seen.append(each))
+    third, last = _MOST_SEARCH_FRAMES // 3, len(seen) - 1
+    sample = {*range(third), *(last * n // third for n in range(third)), *range(last - third + 1, last + 1)}
+    frames = [
+        Frame(puzzles[0, 0].float().cpu(), belief_picture(pipe, each.logits), 0, each.steps, each.guessed, each.guesses)
+        for number, each in enumerate(seen)
+        if number in sample
+    ]
+    painted = frames[-1]._replace(picture=out.images[0, 0].cpu(), painted=schedule.stop_after or schedule.steps)
+    return out, [*frames, painted]
+
+
+def tints_of(frames: list[Frame], is_clue: Tensor) -> Tensor:
+    """(frames, 81) places in TINTS. A believed digit clashes where it stands twice in a row, column or box."""
+    regions, names = sudoku.Sudoku().regions(), list(TINTS)
     peers = (regions[:, :, None] == regions[:, None]).any(0).fill_diagonal_(False)
     digits = sudoku.load_judge().read(torch.stack([frame.belief for frame in frames])[:, None])
     clashes = ((digits[:, :, None] == digits[:, None]) & peers).any(2) & (digits > 0)
-    tints = torch.where(clues > 0, list(_TINTS).index("clue"), list(_TINTS).index("clash") * clashes)
-    pictures = [_drawn(frame, tint, last) for frame, tint in zip(frames, tints, strict=True)]
+    guessed = torch.stack([torch.zeros_like(is_clue) if each.guessed is None else each.guessed for each in frames])
+    return (
+        (names.index("clash") * clashes)
+        .masked_fill(guessed, names.index("guess"))
+        .masked_fill(is_clue, names.index("clue"))
+    )
+
+
+def write_gif(frames: list[Frame], clues: Tensor, path: Path) -> None:
+    """Clues are blue, guesses green, and clashes orange."""
+    pictures = [
+        _drawn(frame, tint, frames[-1]) for frame, tint in zip(frames, tints_of(frames, clues > 0), strict=True)
+    ]
     durations = [_PAINTING_MS if frame.painted else _THINKING_MS for frame in frames[:-1]] + [_LAST_MS]
     with writing(path) as staged:
         pictures[0].save(staged, "GIF", save_all=True, append_images=pictures[1:], duration=durations, loop=0)
@@ -79,7 +117,8 @@ def _drawn(frame: Frame, tints: Tensor, last: Frame) -> Image.Image:
     page = Image.new("L", (2 * side + 3 * _MARGIN, side + _MARGIN + _CAPTION), color=2)  # places in the palette
     captions = (
         f"The picture, denoising step {frame.painted} of {last.painted}",
-        f"The Thinker's belief, step {frame.thought} of {last.thought}",
+        f"The Thinker's belief, step {frame.thought} of {last.thought}"
+        + f", guess {frame.guesses}" * (frame.guesses > 0),
     )
     for panel, (picture, tint) in enumerate(((frame.picture, 0 * tints), (frame.belief, tints))):
         levels = (picture.nan_to_num().clamp(0, 1) * (_LEVELS - 1)).round().numpy()
@@ -88,7 +127,7 @@ def _drawn(frame: Frame, tints: Tensor, last: Frame) -> Image.Image:
         page.paste(Image.fromarray(shades.astype(np.uint8)), (left, _CAPTION))
         ImageDraw.Draw(page).text((left, 4), captions[panel], fill=_LEVELS - 1, font=ImageFont.load_default(14))
     page.putpalette(
-        [part * level // (_LEVELS - 1) for rgb in _TINTS.values() for level in range(_LEVELS) for part in rgb]
+        [part * level // (_LEVELS - 1) for rgb in TINTS.values() for level in range(_LEVELS) for part in rgb]
     )
     return page
 

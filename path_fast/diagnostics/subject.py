@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..evaluation import Estimate, summarise
 from ..sampling import Schedule
 from ..sampling.denoise import Moment
 from ..tasks import Exam, PictureTask
-from ..training.evaluation import Estimate, summarise
 from ..training.models._unet import objects_of
 from ..training.models.diffusion import USUAL_STEPS, Diffusion
 from ..training.models.painter_thinker import PainterThinker

@@ -49,7 +49,7 @@ def scattered(thinker: Thinker, c: Tensor, breadth: int) -> State:
     return State(*(part + later * truncated_normal_like(c, 1).to(c.dtype) for part in state))
 
 
-class Unrest:
+class Convergence:
     """Is shown the logits after each supervision step, and keeps EqR's measure of convergence for each row."""
 
     def __init__(self) -> None:

@@ -72,4 +72,4 @@ class Thinker(reference.Thinker):
             unsupported = unsupported or bypassed_in_network(self.H_level, "H_level")
         choice = choose(Request("think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported)
         self.last_backend = choice  # only to be shown: another thread may replace it at any time
-        return BACKENDS[choice.name if c.shape[0] else "reference"]
+        return BACKENDS[choice.name if choice.name == "reference" or c.shape[0] else "reference"]

@@ -15,7 +15,7 @@ from torch import Tensor
 from .. import reference
 from .._files import latest, writing
 from ..engine import Thinker
-from ..engine.breadth import Starts, Unrest, scattered, widened
+from ..engine.breadth import Convergence, Starts, scattered, widened
 from ..reference.thinker import depth_of, require_positive
 from ..reference.trm import TRMOutput
 from ..reference.weight_files import checksums, metadata_of, read_checked
@@ -54,7 +54,7 @@ class TRM(reference.TRM):
     ) -> Starts:
         """Think about each puzzle from `breadth` starts. `.best("convergence")` or `.best("vote")` gives its logits."""
         require_positive(n_sup=(n_sup := self.thinker.n_sup if n_sup is None else n_sup))
-        unrest = Unrest()
+        unrest = Convergence()
         for out in itertools.islice(self.deepen(inputs, breadth, puzzle_ids=puzzle_ids), n_sup):
             unrest.see(out.logits)
         return unrest.starts(out.logits, breadth)

@@ -38,16 +38,23 @@ class CodeEncoder(nn.Module):
 
     def read(self, puzzle: Tensor) -> Tensor:
         """(batch, channels, size, size) to logits, (batch, tokens, codes + 1)."""
-        cells = puzzle.unflatten(3, (self.grid, -1)).unflatten(2, (self.grid, -1)).permute(0, 2, 4, 1, 3, 5)
-        return self.classify(cells.flatten(0, 2)).unflatten(0, (len(puzzle), self.length))
+        return self.classify(self._cells(puzzle)).unflatten(0, (len(puzzle), self.length))
 
     def read_again(self, puzzle: Tensor) -> Tensor:
-        """The same, averaged over the picture as it is and moved by a pixel each way."""
-        moved = torch.cat([F.pad(puzzle, (right, -right, down, -down)) for right, down in _SHIFTS])
-        return self.read(moved).unflatten(0, (len(_SHIFTS), -1)).mean(0)
+        """The same, averaged over each cell as it is and moved by a pixel each way. All empty cells are read as one."""
+        inked = (cells := self._cells(puzzle)).flatten(1).any(1)
+        distinct = F.pad(cells[inked], (0, 0, 0, 0, 0, 0, 1, 0))
+        moved = torch.cat([F.pad(distinct, (right, -right, down, -down)) for right, down in _SHIFTS])
+        logits = self.classify(moved).unflatten(0, (len(_SHIFTS), -1)).mean(0)
+        return logits[inked.cumsum(0) * inked].unflatten(0, (len(puzzle), self.length))
 
     def classify(self, cells: Tensor) -> Tensor:
         h = self.first(cells.contiguous(memory_format=torch.channels_last))
         for conv in self.later:
             h = conv(F.relu(F.max_pool2d(h, 2)))
         return self.head(F.relu(self.hidden(F.relu(h).flatten(1))))
+
+    def _cells(self, puzzle: Tensor) -> Tensor:
+        return (
+            puzzle.unflatten(3, (self.grid, -1)).unflatten(2, (self.grid, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+        )

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .blocks import NORM_EPS, Linear, Network, truncated_normal, truncated_normal_like
+from .exporting import exportable, saved_as_tuple, without_autocast
 from .positions import LAYOUTS, ROPE_BASE, Rope, rope_tables
 
 Update = Callable[[Network, Tensor, Tensor, Rope | None], Tensor]  # a way to run network(state, injection, rope)
@@ -17,6 +19,7 @@ def _call(network: Network, state: Tensor, injection: Tensor, rope: Rope | None)
     return network(state, injection, rope)  # torch.compile cannot trace operator.call
 
 
+@saved_as_tuple
 class State(NamedTuple):
     y: Tensor  # the answer so far, (batch, tokens, hidden); TRM's z_H
     z: Tensor  # the scratchpad, same shape; TRM's z_L
@@ -25,6 +28,7 @@ class State(NamedTuple):
         return State(self.y.detach(), self.z.detach())
 
 
+@saved_as_tuple
 class ThinkerOutput(NamedTuple):
     logits: Tensor  # (batch, tokens, out_features)
     state: State  # detached; pass it back to go on thinking
@@ -122,8 +126,8 @@ class Thinker(nn.Module):
     ) -> ThinkerOutput:
         """Think about `c`, which is (batch, tokens, hidden), embedded and scaled. Compute follows its dtype."""
         state, steps = self.think(c, state, n_sup, h_cycles, l_cycles)
-        with torch.autocast(c.device.type, enabled=False):
-            return ThinkerOutput(self.lm_head(state.y), state.detach(), steps)
+        with without_autocast(c):
+            return exportable(ThinkerOutput(self.lm_head(state.y), state.detach(), steps))
 
     def think(
         self,
@@ -143,7 +147,9 @@ class Thinker(nn.Module):
 
         # Nothing but a detach lies between two supervision steps, so they are one run of rounds.
         rounds = n_sup * h_cycles
-        with torch.autocast(c.device.type, enabled=False):
+        if torch.compiler.is_exporting():  # a program is for inference, and a change of mode is no standard operator
+            return self._recurse(c, state, rounds, l_cycles), n_sup
+        with without_autocast(c):
             if self._needs_gradient(c):
                 with torch.no_grad():
                     state = self._recurse(c, state, rounds - 1, l_cycles)
@@ -157,7 +163,7 @@ class Thinker(nn.Module):
         (y, z), rope = state, self.rope_tables(c)
         for _ in range(rounds):
             drive = y + c
-            with torch.set_grad_enabled(torch.is_grad_enabled() and not self.one_step_gradient):
+            with torch.no_grad() if self.one_step_gradient and not torch.compiler.is_exporting() else nullcontext():
                 for _ in range(l_cycles - 1):
                     z = update(self.L_level, z, drive, rope)
             z = update(self.L_level, z, drive, rope)

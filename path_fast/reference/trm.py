@@ -8,9 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .blocks import truncated_normal
+from .exporting import exportable, saved_as_tuple, without_autocast
 from .thinker import State, Thinker, require_positive
 
 
+@saved_as_tuple
 class TRMOutput(NamedTuple):
     logits: Tensor  # (batch, seq_len, vocab_size), without the prefix
     q_halt: Tensor  # (batch,) in fp32: above 0, the model believes that its answer is right
@@ -93,12 +95,12 @@ class TRM(nn.Module):
         l_cycles: int | None = None,
     ) -> TRMOutput:
         """`inputs` is (batch, seq_len) token ids. Only the end of the last supervision step carries a gradient."""
-        with torch.autocast(inputs.device.type, enabled=False):
+        with without_autocast(inputs):
             c = self.embed(inputs, puzzle_ids)
             state, steps = self.thinker.think(c, state, n_sup, h_cycles, l_cycles)
             logits = self.thinker.lm_head(state.y)[:, self.prefix_len :]
             q = F.linear(state.y[:, 0], self.q_head.weight.to(c.dtype), self.q_head.bias.to(c.dtype)).float()
-        return TRMOutput(logits, q[:, 0], q[:, 1] if q.shape[1] > 1 else None, state.detach(), steps)
+        return exportable(TRMOutput(logits, q[:, 0], q[:, 1] if q.shape[1] > 1 else None, state.detach(), steps))
 
     def initial_state(self, batch: int) -> State:
         """A fresh state for `batch` puzzles. It may be a broadcast view: clone it before writing to it."""

@@ -7,6 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils.flop_counter import FlopCounterMode
 
+from ..engine.flops import supervision_step_flops
 from ..reference import painter
 from ..reference.couplings import Coupling
 from .schedule import Schedule, null_thinks
@@ -36,23 +37,22 @@ def count_parts(steering: Steering, unet: Any, conditions: painter.Conditions | 
     """Counted on weightless twins, so it takes no memory and does not depend on the backend."""
     if steering.config.hint is not None:
         raise ValueError("FLOPs are not counted for a model with a hint")
-    calls = steering.thinker.h_cycles * (steering.thinker.l_cycles + 1)
+    a_step = supervision_step_flops(steering.thinker, steering.encoder.length)
     with torch.device("meta"), torch.no_grad():
         steering, unet = _twin(steering), None if unet is None else _twin(unet)
         thinker, t = steering.thinker, torch.zeros(1, dtype=torch.int64)
         x = torch.zeros(1, *steering.picture_shape)
         c, encoder = _count(steering.encoder, torch.zeros(1, *steering.puzzle_shape), x, t)
-        _, network = _count(thinker.L_level, c, c, thinker.rope_tables(c))
         controls, adapter = _count(steering.adapter, thinker.lm_head(c))
         if isinstance(steering.adapter, Coupling):  # no part of the painting is shared between branches
             _, whole = _count(steering.adapter.paint, unet, controls, x, t)
-            return PartFlops(encoder, calls * network, adapter, 0, whole)
+            return PartFlops(encoder, a_step, adapter, 0, whole)
         conditions = pytree.tree_map_only(
             torch.Tensor, lambda given: given.to("meta", x.dtype if given.is_floating_point() else None), conditions
         )
         trunk, descend = _count(painter.descend, unet, x, t, conditions)
         _, ascend = _count(painter.ascend, unet, trunk, controls, steering.adapter.timestep_mlp(t))
-    return PartFlops(encoder, calls * network, adapter, descend, ascend)
+    return PartFlops(encoder, a_step, adapter, descend, ascend)
 
 
 def count_solve(parts: PartFlops, schedule: Schedule, guided: bool, batch: int, encoder_sees_t: bool) -> Flops:

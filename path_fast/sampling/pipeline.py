@@ -28,7 +28,7 @@ from torch import Tensor
 
 from ..engine import Thinker
 from ..engine.backends import BACKENDS, Choice, Options, fastest_on
-from ..engine.breadth import Starts, Unrest, widened
+from ..engine.breadth import Convergence, Starts, widened
 from ..engine.canvas import Canvas
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
@@ -41,7 +41,7 @@ from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
 from .schedule import Adaptive, AnySchedule, Defaults, Schedule, Search, from_stored, joining_late, to_stored
 from .steering import Steering
-from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, widely
+from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, with_breadth
 
 
 @dataclass
@@ -182,10 +182,12 @@ class PaThPipeline(DiffusionPipeline):
             raise ValueError("breadth compares equally long starts, so it takes no adaptive schedule and no search")
         puzzles = puzzles_for(self.steering, puzzles)
         check_generators(generator, len(puzzles))
-        rows, unrest = widened(puzzles, breadth), Unrest()
+        rows, unrest = widened(puzzles, breadth), Convergence()
         if isinstance(generator, list):
             generator = [one for one in generator for _ in range(breadth)]
-        (out,) = self._stream([(rows, generator)], schedule, guidance_scale, widely(self.thinker, breadth, unrest))
+        (out,) = self._stream(
+            [(rows, generator)], schedule, guidance_scale, with_breadth(self.thinker, breadth, unrest)
+        )
         if not len(rows):
             unrest.see(out.images.new_empty(0, self.steering.encoder.length, self.steering.config.out_features))
         return unrest.starts(out.images, breadth)

@@ -11,7 +11,7 @@ from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from ..engine import Thinker
-from ..engine.breadth import Unrest, scattered
+from ..engine.breadth import Convergence, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..reference import State, ThinkerOutput
@@ -54,7 +54,7 @@ def stepwise(thinker: Thinker, see: Callable[[ThinkerOutput], None]) -> Think:
     return think
 
 
-def widely(thinker: Thinker, breadth: int, unrest: Unrest) -> Think:
+def with_breadth(thinker: Thinker, breadth: int, unrest: Convergence) -> Think:
     """For a batch that has `breadth` rows a puzzle."""
     think = stepwise(thinker, lambda thought: unrest.see(thought.logits))
     return lambda c, state, n_sup: think(c, state or scattered(thinker, c, breadth), n_sup)

@@ -1,6 +1,7 @@
 """Picture files, as cameras and editors save them."""
 
-from pathlib import Path
+import os
+import warnings
 from typing import IO
 
 import numpy as np
@@ -14,13 +15,28 @@ from .protocol import Layout
 MAX_SIDE = 8192
 
 
-def open_picture(source: Path | IO[bytes], name: object) -> Image.Image:
-    """Upright, in 8-bit RGB, and on white where it was transparent."""
+def open_picture(
+    source: str | os.PathLike[str] | IO[bytes],
+    name: object,
+    most_pixels: int | None = None,
+    shrink_to: int | None = None,
+) -> Image.Image:
+    """Upright, in 8-bit RGB, and on white where it was transparent. `most_pixels` replaces the limit on a side."""
     try:
-        with Image.open(source, formats=FORMATS) as picture:
-            if max(picture.size) > MAX_SIDE:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # ours is stricter
+            picture = Image.open(source, formats=FORMATS)
+        with picture:
+            if most_pixels is None and max(picture.size) > MAX_SIDE:
                 raise ValueError(f"{picture.width} × {picture.height} pixels, and a side may have {MAX_SIDE}")
-            return as_shown(picture)
+            if most_pixels and picture.width * picture.height > most_pixels:
+                raise ValueError(
+                    f"{picture.width} × {picture.height} pixels, and the limit is {most_pixels // 10**6} megapixels"
+                )
+            if shrink_to is None:
+                return as_shown(picture)
+            picture.draft(None, (shrink_to, shrink_to))  # a JPEG then decodes at a fraction of its size
+            (shown := as_shown(picture)).thumbnail((shrink_to, shrink_to))
+            return shown
     except UnidentifiedImageError:
         raise DataError(f"{name} is not a picture in one of the formats {', '.join(FORMATS)}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from .data import Data
 from .dice import Dice
 
 Split = Literal["train", "test"]
+IGNORED = -100  # a token of a solution that does not count, as in PyTorch's cross-entropy
 Extreme = Literal["max", "min"]
 
 
@@ -53,6 +54,10 @@ class Task(Plugin):
     @abstractmethod
     def exam(self, data: Data, split: Split) -> Exam: ...
 
+    def told_by(self, data: Data) -> dict[str, Any]:
+        """Fields that are the data's to set, such as its vocabulary. A new run takes them on."""
+        return {}
+
     def regions(self) -> Tensor:
         """(kinds, tokens) numbers of the regions that each token lies in, from which a position table can start."""
         raise ValueError(f"the task {self.kind!r} has no regions for a position table to start from")
@@ -76,6 +81,11 @@ class SymbolTask(Task):
     @property
     @abstractmethod
     def vocabulary(self) -> int: ...
+
+    @property
+    def puzzle_ids(self) -> int:
+        """How many identifiers its puzzles have. If any, a puzzle's row begins with its own, before the tokens."""
+        return 0
 
     @property
     def outputs(self) -> int:

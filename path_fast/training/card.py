@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tabulate import tabulate
 
+from ..evaluation.statistics import shown
 from .models import Effort
 from .record import Record
 
@@ -43,16 +44,6 @@ def card(record: Record) -> str:
         ]
         parts += ["Measured by `path-fast eval`, with 95% intervals:", _table(rows, "Puzzles", "Effort", *names)]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def shown(name: str, value: float, low: float | None, high: float | None) -> str:
-    return f"{figure(name, value)} ({figure(name, low)} to {figure(name, high)})"
-
-
-def figure(name: str, value: float | None) -> str:
-    """Ratios to an optimum differ in their fourth decimal."""
-    kind = name.partition("@")[0].rpartition("_")[2]
-    return "any" if value is None else format(value, {"accuracy": ".1%", "ratio": ".4f"}.get(kind, ".3g"))
 
 
 def _table(rows: Iterable[Iterable[object]], *headers: str) -> str:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 
+from .._shipped import located
 from ..tasks import Data
 from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
 from .loop import Run
-from .recipe import Recipe, Table, kinds_in
+from .recipe import Recipe, Table, kinds_in, overridden
 from .record import Options, Position, Record, RunError, Stint
 from .team import joined
 from .trained import Trained
@@ -47,13 +48,17 @@ def train(
         if team.leads:
             stack.enter_context(claimed(out, resume))
         checkpoint = Checkpoint.load(out) if resume else None
+        if checkpoint:
+            data = data if data.folder else checkpoint.data
+            recipe = _as_begun(recipe, checkpoint.record)
+        told = recipe.task.told_by(data) | recipe.model.asks_of(recipe.task)
+        recipe = Recipe.of(recipe.table() | {"task": recipe.table()["task"] | told})
         record = Record(recipe=recipe.table(), made_up=data.made_up, options=(options := options or Options()))
         if checkpoint:
             _require_same(checkpoint.record, record, out)
             if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
-            data = data if data.folder else checkpoint.data
-        weights, earlier = locate(start_from) if start_from else (None, checkpoint and checkpoint.record)
+        weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if earlier:
             record.stints = earlier.stints
             if checkpoint or (not earlier.complete and list(earlier.recipe["stages"]) == list(recipe.stages)):
@@ -85,6 +90,15 @@ def started_with(out: Path) -> tuple[Options, bool]:
         f"{field}={'none' if value is None else json.dumps(value, ensure_ascii=False)}" for field, value in free.items()
     ]
     return Options(overrides=overrides), record.made_up
+
+
+def _as_begun(recipe: Recipe, stored: Record) -> Recipe:
+    """What a recipe leaves to the release stays as the run began with it, since the checkpoint has that shape."""
+    old, new = _fields(stored.recipe), _fields(recipe.table())
+    left_open = [name for name, value in new.items() if value is None and name.endswith((".banks", ".watch_every"))]
+    return Recipe.of(
+        overridden(recipe.table(), [f"{name}={old[name]}" for name in left_open if old.get(name) is not None])
+    )
 
 
 def _is_exported(record: Record, out: Path, recipe: Recipe) -> bool:

@@ -14,10 +14,10 @@ import torch
 
 from ..engine import Thinker
 from ..engine.devices import default_dtype
+from ..evaluation import CHECKED, evaluate, summarise
 from ..tasks import Data, Dice
 from .checkpoint import Checkpoint
 from .clock import Clock, Stretch
-from .evaluation import CHECKED, sit, summarise
 from .export import MODEL, export
 from .log import Log
 from .objectives import Setup
@@ -141,7 +141,7 @@ class Run:
             effort = effort.model_copy(update={"schedule": "adaptive", "n_sup": None})
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, self.dtype)
-        marks = sit(self._exam(), answer, self.recipe.watch_puzzles, step.setup.dice.rows)
+        marks = evaluate(self._exam(), answer, self.recipe.watch_puzzles, step.setup.dice.rows)
         return {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
 
     def _save(self, folder: Path, step: Step | None) -> None:

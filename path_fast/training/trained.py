@@ -1,21 +1,21 @@
 """A stored model, with the task and the data that it is measured on."""
 
-import math
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from .._shipped import located
 from ..engine import Thinker
+from ..evaluation import CHECKED, evaluate, grouped, over_tries, profiles, reported
 from ..reference.weight_files import read_json
 from ..sampling.folder import read_index
 from ..tasks import Data
 from ..tasks.protocol import Split
 from .checkpoint import CHECKPOINT, Checkpoint
-from .evaluation import CHECKED, grouped, over_tries, profiles, sit, summarise
 from .export import CARD, RECORD, describe, fill, has_own_readme, locate
 from .models import Effort
 from .recipe import Recipe, RecipeError, kinds_in, load_recipe, overridden
@@ -33,11 +33,17 @@ class Trained:
         trusted: Collection[str] = (),
     ) -> None:
         """`trusted` lists the classes of the user's own that it may import, besides those that `overrides` name."""
-        self.folder, self.record = locate(folder)
+        self.folder, self.record = locate(folder := located(folder))
         if stray := [text for text in overrides if not text.strip().startswith(("task.", "effort."))]:
             raise RecipeError(f"only the task and the effort of a trained model can change, not {stray[0]!r}")
         table = self.record.recipe if self.record else self._assumed_recipe()
-        table = overridden(table | {"effort": table["effort"] | self._saved_effort()}, overrides)
+        effort, asked = table["effort"] | self._saved_effort(), overridden({"effort": {}}, overrides)["effort"]
+        leaves_search = (
+            asked.get("schedule", "search") != "search" or asked.get("breadth", 1) != 1 or asked.get("trace")
+        )
+        if effort.get("schedule") == "search" and leaves_search:  # its budget would make a very long think
+            effort |= {"schedule": None, "n_sup": None, "steps": None, "stop_after": None}
+        table = overridden(table | {"effort": effort}, overrides)
         self.recipe = Recipe.of(table, {*trusted, *kinds_in(overridden({}, overrides))})
         if data_folder is None and (folder / CHECKPOINT).is_file():
             self.data = Checkpoint.load(folder, tensors=False).data
@@ -68,17 +74,19 @@ class Trained:
         recipe = self.recipe
         answer = recipe.model.answerer(self.network(device, backend, precision), recipe.effort, dtype)
         exam, began = recipe.task.exam(self.data, split), time.perf_counter()
-        sittings = [sit(exam, answer, limit or exam.size, batch, seed + later, quiet=False) for later in range(tries)]
-        for marks in sittings:
+        attempts = [
+            evaluate(exam, answer, limit or exam.size, batch, seed + later, quiet=False) for later in range(tries)
+        ]
+        for marks in attempts:
             checked = marks.pop(CHECKED, marks["puzzle_accuracy"])
             marks |= {CHECKED: checked} if recipe.effort.check else {}
-        marks = sittings[0] | (over_tries(exam, sittings) if tries > 1 else {})
+        marks = attempts[0] | (over_tries(exam, attempts) if tries > 1 else {})
         groups = grouped(exam, marks).items()
         return {
             "split": exam.name,
             "split_size": exam.size,
-            **_reported(marks),
-            "groups": {by: {group: _reported(part) for group, part in parts.items()} for by, parts in groups},
+            **reported(marks),
+            "groups": {by: {group: reported(part) for group, part in parts.items()} for by, parts in groups},
             "profiles": profiles(marks),
             "effort": recipe.effort.model_dump(),
             "seed": seed,
@@ -120,11 +128,3 @@ class Trained:
         if (config.get("image_size"), config.get("image_channels")) != (144, 1):
             raise RunError(f"{self.folder} has no {RECORD} to tell its task, and its pictures are not Sudoku's")
         return load_recipe("sudoku-extreme").table() | {"effort": {}}
-
-
-def _reported(marks: dict[str, Tensor]) -> dict[str, Any]:
-    metrics = {
-        name: {key: round(value, 5) if math.isfinite(value) else None for key, value in each._asdict().items()}
-        for name, each in summarise(marks).items()
-    }
-    return {"evaluated": len(marks["puzzle_accuracy"]), "metrics": metrics}

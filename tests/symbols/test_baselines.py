@@ -3,7 +3,7 @@ import torch
 
 from path_fast.tasks import Data, Dice, sudoku
 from path_fast.training import launch
-from path_fast.training.evaluation import profiles, sit
+from path_fast.evaluation import profiles, evaluate
 from path_fast.training.models import Effort
 from path_fast.training.recipe import RecipeError, load_recipe
 from path_fast.training.trained import Trained
@@ -47,7 +47,7 @@ def test_what_a_baseline_practises_is_what_it_answers(name, tmp_path):
     recipe = load_recipe(name, [*SMALL, *few, brisk], smoke=True)
     launch.train(recipe, tmp_path, MADE_UP, CPU)
     answer = recipe.model.answerer(Trained(tmp_path).network(CPU), Effort(), torch.float32)
-    marks = sit(recipe.task.exam(MADE_UP, "train"), answer, 2, 2)
+    marks = evaluate(recipe.task.exam(MADE_UP, "train"), answer, 2, 2)
     assert marks["puzzle_accuracy"].all()
     assert set(profiles(marks)["accuracy_by_cell"]) <= {1, None}
 

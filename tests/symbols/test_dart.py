@@ -6,9 +6,9 @@ from path_fast.tasks.chess_puzzles import FILE, PIECES, ChessPuzzles, encode
 from path_fast.tasks.maze_symbols import distances
 from path_fast.tasks.sudoku_symbols import SudokuSymbols
 from path_fast.tasks.tree_maze import GOAL, START, WALL, TreeMaze, generate
-from path_fast.training.evaluation import profiles, sit, summarise
+from path_fast.evaluation import profiles, evaluate, summarise
 from path_fast.training.loop import Run
-from path_fast.training.models import Trajectory
+from path_fast.evaluation import Trajectory
 from path_fast.training.objectives._targets import softened
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record
@@ -93,7 +93,7 @@ def test_a_maze_is_a_tree_whose_solution_is_the_way_and_any_other_marking_fails(
 def test_peak_final_retention_and_area():
     exam, right = TreeMaze(test_side=5, test_size=3).exam(Data(), "test"), generate(3, 5, "test")[:, 1].flatten(1)
     solved = torch.tensor([[0, 1, 0, 1, 0], [0, 1, 1, 1, 1], [0, 0, 0, 0, 0]])
-    marks = sit(exam, lambda *_: Trajectory(solved[:, :, None] * right[:, None]), 3, 3)
+    marks = evaluate(exam, lambda *_: Trajectory(solved[:, :, None] * right[:, None]), 3, 3)
     means = {name: each.value for name, each in summarise(marks).items()}
     wanted = {"peak_accuracy": 2 / 3, "puzzle_accuracy": 1 / 3, "retention": (1 / 3 + 1) / 2, "exact_match_area": 0.4}
     assert {name: means[name] for name in wanted} == pytest.approx(wanted)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from runs import CPU, MADE_UP, train
 
-from path_fast.training.evaluation import sit
+from path_fast.evaluation import evaluate
 from path_fast.training.recipe import load_recipe
 from path_fast.training.trained import Trained
 
@@ -39,7 +39,7 @@ optimizers.rest = { parameters = ["adapter.*", "painter.*"], lr = 5e-3, warmup =
 
 def marks(trained, network):
     answer = trained.recipe.model.answerer(network, trained.recipe.effort, torch.float32)
-    found = sit(trained.recipe.task.exam(MADE_UP, "test"), answer, count=48, batch=48)
+    found = evaluate(trained.recipe.task.exam(MADE_UP, "test"), answer, count=48, batch=48)
     return found["puzzle_accuracy"].float().mean(), found["cell_accuracy"].mean()
 
 

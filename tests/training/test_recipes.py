@@ -9,7 +9,7 @@ from support import slow
 from typer.testing import CliRunner
 
 from path_fast import PaThPipeline, load_checkpoint, load_pipeline
-from path_fast.training.evaluation import difference, estimate
+from path_fast.evaluation import difference, estimate
 from path_fast.training.recipe import RecipeError, load_recipe, names
 
 

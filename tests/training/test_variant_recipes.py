@@ -7,7 +7,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from path_fast.tasks import Dice
 from path_fast.tasks.sudoku import Sudoku, _canvas
-from path_fast.training.evaluation import sit
+from path_fast.evaluation import evaluate
 from path_fast.training.recipe import RecipeError, load_recipe
 
 BRIEF = ("model.h_cycles=1", "model.l_cycles=1", "model.painter_widths=[32,32,32]")
@@ -62,7 +62,7 @@ def test_a_variant_by_overrides_trains_and_answers(overrides, size, tokens):
     step(0, 0)
     assert (step.lesson.episodes.x_t.shape[-1], step.lesson.episodes.y.shape[2]) == (size, tokens)
     answer = run.recipe.model.answerer(run.network, run.recipe.effort, torch.float32)
-    assert sit(run.recipe.task.exam(MADE_UP, "test"), answer, 1, 1)["violations"] > 0
+    assert evaluate(run.recipe.task.exam(MADE_UP, "test"), answer, 1, 1)["violations"] > 0
 
 
 def test_scenes_and_canvases_are_drawn_without_the_host():

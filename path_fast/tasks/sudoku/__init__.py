@@ -2,6 +2,7 @@
 
 from ._classical import propagate_and_search
 from ._generator import generate
+from ._geometry import Box
 from ._glyphs import load_glyphs, render
 from ._judge import Judge, load_judge
 from ._pictures import read_picture, write_picture
@@ -10,6 +11,7 @@ from ._rules import PuzzleError, is_solved, to_text, violations
 from ._task import Sudoku
 
 __all__ = [
+    "Box",
     "Judge",
     "PuzzleError",
     "Sudoku",

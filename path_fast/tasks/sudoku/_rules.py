@@ -24,11 +24,11 @@ class Clash(NamedTuple):
     unit: str
 
 
-def check_grids(grids: Tensor) -> None:
-    if grids.ndim != 2 or grids.shape[1] != 81 or grids.is_floating_point():
-        raise ValueError(f"expected integer grids of shape (n, 81), got {grids.dtype} {tuple(grids.shape)}")
-    if grids.numel() and not 0 <= grids.min() <= grids.max() <= 9:
-        raise ValueError("a grid holds only the digits 1 to 9, and 0 for a blank")
+def check_grids(grids: Tensor, side: int = 9) -> None:
+    if grids.ndim != 2 or grids.shape[1] != side**2 or grids.is_floating_point():
+        raise ValueError(f"expected integer grids of shape (n, {side**2}), got {grids.dtype} {tuple(grids.shape)}")
+    if grids.numel() and not 0 <= grids.min() <= grids.max() <= side:
+        raise ValueError(f"a grid holds only the digits 1 to {side}, and 0 for a blank")
 
 
 def first_clash(grids: np.ndarray) -> Clash | None:
@@ -55,13 +55,14 @@ def broken_units(grids: Tensor, box: Box) -> Tensor:
     return torch.from_numpy(present != (1 << box[0] * box[1]) - 1).sum(dim=1)
 
 
-def is_solved(puzzles: Tensor, grids: Tensor) -> Tensor:
+def is_solved(puzzles: Tensor, grids: Tensor, box: Box = USUAL_BOX) -> Tensor:
     """Whether each grid obeys the rules and keeps the clues of its puzzle: (n,) bool."""
-    check_grids(puzzles)
+    check_grids(puzzles, side := box[0] * box[1])
     if puzzles.shape != grids.shape:
         raise ValueError(f"expected one grid a puzzle, got shapes {tuple(puzzles.shape)} and {tuple(grids.shape)}")
+    check_grids(grids, side)
     puzzles, grids = puzzles.cpu(), grids.cpu()
-    return (violations(grids) == 0) & ((puzzles == 0) | (puzzles == grids)).all(dim=1)
+    return (broken_units(grids, box) == 0) & ((puzzles == 0) | (puzzles == grids)).all(dim=1)
 
 
 def to_text(grid: Tensor) -> str:

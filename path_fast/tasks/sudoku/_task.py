@@ -15,7 +15,7 @@ from ..dice import Dice
 from ..protocol import Exam, Examples, Layout, PictureTask, Split
 from . import _canvas, _sources
 from ._assets import ASSETS, PRINTED_FILE, load_asset
-from ._glyphs import CELL_SIZE, to_cells
+from ._glyphs import CELL_SIZE, load_glyphs, to_cells
 from ._grids import Grids
 from ._judge import load_judge, read_cells
 
@@ -65,6 +65,16 @@ class Sudoku(Grids, PictureTask):
             return self._framed(font.draw(grids[n, :1], choices[n, None]), places[n, None], self.aligned)[0]
 
         return Exam(name, len(grids), puzzle, lambda numbers, pictures: self.marks(grids[numbers], read(pictures)))
+
+    def drawer(self) -> Callable[[Tensor, torch.Generator], Tensor]:
+        """A function that draws one grid as this task's puzzles look, with the shipped glyphs."""
+        font = _Font(load_glyphs()[: self.side], self.cell, torch.device("cpu"))
+
+        def draw(grid: Tensor, generator: torch.Generator) -> Tensor:
+            picture = font.draw(grid[None], torch.randint(2**31, (1, len(grid)), generator=generator))
+            return self._framed(picture, self._places(Dice(1, grid.device, generator=generator)), self.aligned)[0]
+
+        return draw
 
     def reader(self) -> Callable[[Tensor], Tensor]:
         """The judge, as a function from this task's pictures to (n, cells) digits on the CPU."""

@@ -1,41 +1,23 @@
 """What the training loop and `path-fast eval` ask of a model. Each kind has a module here."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from huggingface_hub import save_torch_state_dict
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ...engine.breadth import Choice, Starts
+from ...engine.breadth import Choice
+from ...evaluation import Answerer
 from ...reference.weight_files import add_checksums, read_weights
 from ...settings import Plugin, Settings
 from ...tasks import Task
 
 WEIGHTS = "model.safetensors"
 SHARD_BYTES = 16_000_000  # with its header, a file stays under 16 MiB
-
-
-class Candidates(NamedTuple):
-    """Several starts, and how the model chooses between them."""
-
-    starts: Starts
-    choice: Choice
-
-    @property
-    def answers(self) -> Tensor:
-        return self.starts.answers
-
-
-class Trajectory(NamedTuple):
-    answers: Tensor  # (puzzles, steps, ...): after each step of a recursion. The last one counts.
-
-
-# From puzzles on the CPU, each with its source of noise.
-Answerer = Callable[[Tensor, list[torch.Generator]], Tensor | Candidates | Trajectory]
 
 
 class Effort(Settings):
@@ -82,6 +64,10 @@ class Model(Plugin):
     @abstractmethod
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         """It may hold a copy of the weights, and leaves `network` as it is."""
+
+    def asks_of(self, task: Task) -> dict[str, Any]:
+        """Fields of the task that have to follow the model, such as the size that a pretrained Painter paints."""
+        return {}
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         """`network` is a copy on the CPU, in the dtype to be stored. A format with defaults takes the effort's."""

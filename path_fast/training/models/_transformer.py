@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from ...evaluation import Answerer
 from ...reference.blocks import Linear, rms_norm
 from ...tasks import Dice, Task
-from . import Answerer, Effort, Model
+from . import Effort, Model
 from ._symbols import symbols_of
 
 Cache = list[tuple[Tensor, Tensor]]  # each layer's keys and values so far

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from ...evaluation import Answerer, Trajectory
 from ...tasks import SymbolTask, Task
-from . import Answerer, Effort, Model, Trajectory
+from . import Effort, Model
 from ._critic import Criticised
 from ._symbols import symbols_of
 

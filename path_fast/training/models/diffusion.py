@@ -10,10 +10,11 @@ from diffusers.utils.torch_utils import randn_tensor
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from ...evaluation import Answerer
 from ...reference.scene_encoder import Describer
 from ...sampling.denoise import Moment, join_late, space_timesteps
 from ...tasks import Task
-from . import Answerer, Effort, Model
+from . import Effort, Model
 from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of, predict
 
 USUAL_STEPS = 20

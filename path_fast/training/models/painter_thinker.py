@@ -9,6 +9,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from ...evaluation import Answerer, Candidates
 from ...reference.couplings import ChannelAdapter
 from ...reference.scene_encoder import Describer
 from ...reference.weight_files import files_of, read_weights
@@ -16,7 +17,8 @@ from ...sampling import PaThPipeline, Steering
 from ...sampling.denoise import as_sampler
 from ...sampling.schedule import AnySchedule, Schedule, named
 from ...tasks import Layout, Task
-from . import SHARD_BYTES, WEIGHTS, Answerer, Candidates, Dynamics, Effort, Model
+from ...tasks.pairs import PairTask
+from . import SHARD_BYTES, WEIGHTS, Dynamics, Effort, Model
 from ._coder import Coder
 from ._pretrained import Pretrained, load_painter
 from ._tying import Tying
@@ -62,6 +64,12 @@ class PainterThinker(Model, Dynamics):
 
     def build(self, task: Task) -> "PaTh":
         return PaTh(self, task)
+
+    def asks_of(self, task: Task) -> dict[str, Any]:
+        if self.painter is None or not isinstance(task, PairTask):
+            return {}
+        config = load_painter(self.painter).unet.config
+        return {"pixels": config.sample_size, "channels": config.in_channels}
 
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         pipe = self.pipeline(network, effort, dtype)

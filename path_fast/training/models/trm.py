@@ -11,12 +11,13 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from ...evaluation import Answerer, Candidates, Trajectory
 from ...interop.trm import FILE_NAME, TRM
 from ...reference import Thinker
 from ...reference.blocks import Network, rope_tables
 from ...reference.weight_files import checksums, read_weights
 from ...tasks import Task
-from . import Answerer, Candidates, Dynamics, Effort, Model, Trajectory
+from . import Dynamics, Effort, Model
 from ._critic import Criticised
 from ._symbols import symbols_of
 
@@ -43,8 +44,8 @@ class Trm(Model, Dynamics, Criticised):
     board: tuple[PositiveInt, PositiveInt] | None = None
 
     def build(self, task: Task) -> TRM:
-        task = symbols_of(task)
-        prefix = {"num_puzzle_ids": 1} if self.prefix_len else {}  # one learned vector, which all puzzles share
+        task = symbols_of(task, takes_ids=self.prefix_len > 0 and not self.critic)
+        prefix = {"num_puzzle_ids": task.puzzle_ids or 1} if self.prefix_len else {}  # at least one, for all to share
         settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", *Criticised.model_fields})
         trm: Any = TRM(task.vocabulary, task.tokens, q_outputs=1, **settings)
         block = functools.partial(_CriticBlock, self, task.tokens, trm.thinker)
@@ -58,16 +59,17 @@ class Trm(Model, Dynamics, Criticised):
         n_sup, device = effort.n_sup or trm.thinker.n_sup, trm.embed_tokens.device
 
         def answer(puzzles: Tensor, _: object) -> Tensor | Candidates | Trajectory:
+            inputs, ids = inputs_and_ids(trm, puzzles.to(device))
             if effort.trace:
-                steps = itertools.islice(trm.deepen(puzzles.to(device)), n_sup)
+                steps = itertools.islice(trm.deepen(inputs, puzzle_ids=ids), n_sup)
                 return Trajectory(torch.stack([trm.decode(out.logits) for out in steps], dim=1))
             if effort.schedule == "search":
                 return trm.decode(
-                    trm.search(puzzles.to(device), effort.n_sup, seed=torch.initial_seed() % 2**32).logits
+                    trm.search(inputs, effort.n_sup, puzzle_ids=ids, seed=torch.initial_seed() % 2**32).logits
                 )
             if effort.breadth == 1:
-                return trm.decode(trm(puzzles.to(device), n_sup=n_sup).logits)
-            starts = trm.explore(puzzles.to(device), effort.breadth, n_sup)
+                return trm.decode(trm(inputs, n_sup=n_sup, puzzle_ids=ids).logits)
+            starts = trm.explore(inputs, effort.breadth, n_sup, puzzle_ids=ids)
             return Candidates(starts._replace(answers=trm.decode(starts.answers)), effort.choose)
 
         return answer
@@ -86,11 +88,16 @@ class Trm(Model, Dynamics, Criticised):
 
     def load(self, task: Task, folder: Path) -> TRM:
         trm: Any = TRM.load(folder)
-        task = symbols_of(task)
+        task = symbols_of(task, takes_ids=True)
         if (trm.vocab_size, trm.seq_len or task.tokens) != (task.vocabulary, task.tokens):
             raise ValueError(f"{folder} does not fit the task: it takes {trm.seq_len} tokens of {trm.vocab_size} kinds")
         trm.decode = task.decode
         return trm
+
+
+def inputs_and_ids(trm: TRM, puzzles: Tensor) -> tuple[Tensor, Tensor | None]:
+    has_ids = trm.puzzle_emb is not None and len(trm.puzzle_emb) > 1
+    return (puzzles[:, 1:], puzzles[:, 0]) if has_ids else (puzzles, None)
 
 
 class _CriticBlock(nn.Module):

@@ -46,6 +46,10 @@ class Trainer(nn.Module, Generic[Asked]):
         super().__init__()
         if missing := [part for part in settings.needs if getattr(setup.network, part, None) is None]:
             raise ValueError(f"the objective {settings.kind!r} needs a model with the part {missing[0]!r}")
+        if "painter" in settings.needs and not paints_as_ours(setup.network):
+            raise ValueError(
+                f"the objective {settings.kind!r} needs a Painter that predicts the picture, in 0 to 1; take 'pixels'"
+            )
         self.settings, self.setup, self.dice = settings, setup, setup.dice
 
     @property
@@ -58,3 +62,8 @@ class Trainer(nn.Module, Generic[Asked]):
 
     def finish(self) -> None:
         """Called once, on the weights that the stage hands on."""
+
+
+def paints_as_ours(network: Any) -> bool:
+    pixel_range = getattr(network, "steering_config", {}).get("pixel_range", (0, 1))
+    return network.scheduler.config.prediction_type == "sample" and tuple(pixel_range) == (0, 1)

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ...settings import Settings, Share
 from ...tasks import Dice
+from ...tasks.protocol import IGNORED
 from . import Metrics, Setup
+from ._cells import mean_over
 
 
 class Targets(Settings):
@@ -22,8 +24,10 @@ class Targets(Settings):
 
     def losses(self, logits: Tensor, puzzles: Tensor, solutions: Tensor, setup: Setup) -> Metrics:
         logits, critic = logits.float(), getattr(setup.network, "critic", None)
+        counted, solutions = solutions != IGNORED, solutions.clamp(min=0)
         soft = softened(solutions, logits.shape[2], self.sigma, setup.dice) if self.gaussian or critic else solutions
-        loss = F.cross_entropy(logits.mT, soft.mT if self.gaussian else solutions, label_smoothing=self.smoothing)
+        target = soft.mT if self.gaussian else solutions
+        loss = mean_over(counted, F.cross_entropy(logits.mT, target, reduction="none", label_smoothing=self.smoothing))
         if critic is None:
             return {"loss": loss}
         # One backward pass trains both players: the critic widens the gap, and the model gets the opposite gradient.

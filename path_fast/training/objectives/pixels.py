@@ -42,7 +42,7 @@ class _Trainer(Trainer[Pixels]):
         c = self.encode(rows["puzzle"], seen * shown.view(-1, 1, 1, 1), t).to(self.setup.dtype)
         thought = network.thinker(c, State(rows["y"], rows["z"]), **self.settings.one_step(phase))
         painted = self.paint(network.painter, network.adapter, thought.logits, x_t, t)
-        errors = (painted.float() - rows["solution"]).square().mean((1, 2, 3))
+        errors = self.noised.errors(painted.float(), rows["solution"], x_t, t)
 
         first_token = torch.cat([rows["y"][:, 0], thought.state.y[:, 0]], dim=1)
         rows = advanced(rows, thought.state)
@@ -55,6 +55,8 @@ class _Trainer(Trainer[Pixels]):
     def _fresh(self) -> Rows:
         thinker, dtype = self.network.thinker, self.setup.dtype
         puzzles, solutions = self.setup.examples(self.dice)
+        if (pixel_range := tuple(self.network.steering_config["pixel_range"])) != (0, 1):
+            solutions = pixel_range[0] + (pixel_range[1] - pixel_range[0]) * solutions
         x_t, t = self.noised(solutions)
         rows = {"puzzle": puzzles.to(dtype), "solution": solutions, "x_t": x_t.to(dtype), "t": t}
         rows |= unthought(thinker, self.network.encoder.length, self.dice, dtype)

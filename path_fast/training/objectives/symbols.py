@@ -6,7 +6,9 @@ from torch import Tensor
 
 from ...reference import State
 from ...settings import Share
+from ...tasks.protocol import IGNORED
 from ..episodes import Episodes, Rows
+from ..models.trm import inputs_and_ids
 from . import Metrics, Setup, Trainer
 from ._recursion import Recursive, advanced, exploring, unthought
 from ._targets import Targets
@@ -31,9 +33,10 @@ class _Trainer(Trainer[Symbols]):
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         settings, n_sup, rows = self.settings, self.network.thinker.n_sup, self.episodes.resume(self._fresh())
-        out = self.network(rows["puzzle"], State(rows["y"], rows["z"]), **settings.one_step(phase))
-        right = out.logits.argmax(2) == rows["solution"]
-        metrics = settings.losses(out.logits, rows["puzzle"], rows["solution"], self.setup)
+        inputs, ids = inputs_and_ids(self.network, rows["puzzle"])
+        out = self.network(inputs, State(rows["y"], rows["z"]), puzzle_ids=ids, **settings.one_step(phase))
+        right = (out.logits.argmax(2) == rows["solution"]) | (rows["solution"] == IGNORED)
+        metrics = settings.losses(out.logits, inputs, rows["solution"], self.setup)
         halting_loss = F.binary_cross_entropy_with_logits(out.q_halt, right.all(1).float())
         metrics["loss"] = metrics["loss"] + settings.halting_weight * halting_loss
 

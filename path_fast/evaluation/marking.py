@@ -1,33 +1,25 @@
-"""Setting a model an exam, and what can be said of its marks."""
+"""Marking a model's answers to an exam."""
 
 import functools
-import math
 import re
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from ..tasks import Exam
-from .models import Answerer, Candidates, Trajectory
+from .answers import Answerer, Candidates, Trajectory
+from .statistics import BY_STEP
 
-CHECKED, BY_STEP = "rule_checked_accuracy", "accuracy_by_step"
-_Z = 1.96
-
-
-class Estimate(NamedTuple):
-    """A mean, and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
+CHECKED = "rule_checked_accuracy"
 
 
 @torch.no_grad()
-def sit(exam: Exam, answer: Answerer, count: int, batch: int, seed: int = 0, quiet: bool = True) -> dict[str, Tensor]:
+def evaluate(
+    exam: Exam, answer: Answerer, count: int, batch: int, seed: int = 0, quiet: bool = True
+) -> dict[str, Tensor]:
     """The marks of the first `count` puzzles. Each has noise of its own, so `batch` and `count` do not move them.
 
     A Thinker's random starts and noisy updates are the exception: they are drawn for a whole batch.
@@ -60,7 +52,7 @@ def _mark(exam: Exam, numbers: Tensor, given: Tensor | Candidates | Trajectory) 
 
 
 def over_tries(exam: Exam, tries: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """The marks of several sittings as one, under names such as "puzzle_accuracy@5"."""
+    """The marks of several tries as one, under names such as "puzzle_accuracy@5"."""
 
     def combined(name: str) -> Tensor:
         marks = torch.stack([each[name] for each in tries])
@@ -90,38 +82,3 @@ def grouped(exam: Exam, marks: dict[str, Tensor]) -> dict[str, dict[str, dict[st
         }
         for by, groups in members.items()
     }
-
-
-def estimate(marks: Tensor, low: float = 0, high: float = math.inf) -> Estimate:
-    """Wilson's interval for booleans. Otherwise a normal one over puzzles, since a puzzle's cells fail together."""
-    count, mean = len(marks), marks.double().mean().item()
-    if marks.dtype == torch.bool:
-        middle, half = count * mean + _Z**2 / 2, _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4)
-        return Estimate(mean, max(0, (middle - half) / (count + _Z**2)), min(1, (middle + half) / (count + _Z**2)))
-    half = _Z * marks.double().std().item() / math.sqrt(count) if count > 1 else math.inf
-    return Estimate(mean, max(low, mean - half), min(high, mean + half))
-
-
-def summarise(marks: dict[str, Tensor]) -> dict[str, Estimate]:
-    """Fractions from 0 to 1 are taken for shares. The peak is that of the step at which most were solved."""
-    known = {name: each[~each.isnan()] for name, each in marks.items() if each.ndim == 1 and not each.isnan().all()}
-    if BY_STEP in marks:
-        known["peak_accuracy"] = marks[BY_STEP][:, marks[BY_STEP].sum(0).argmax()]
-    return {name: estimate(each, *_bounds(each)) for name, each in known.items()}
-
-
-def _bounds(marks: Tensor) -> tuple[float, float]:
-    if (marks < 0).any():
-        return -math.inf, math.inf
-    return 0, 1 if marks.is_floating_point() and (marks <= 1).all() else math.inf
-
-
-def profiles(marks: dict[str, Tensor]) -> dict[str, list[float | None]]:
-    """The mean over puzzles of each mark that is a row."""
-    means = {name: each.double().nanmean(0).tolist() for name, each in marks.items() if each.ndim == 2}
-    return {name: [None if math.isnan(mean) else round(mean, 4) for mean in row] for name, row in means.items()}
-
-
-def difference(ours: Tensor, theirs: Tensor) -> Estimate:
-    """How much larger a share of the same puzzles the first solved."""
-    return estimate(ours.double() - theirs.double(), -1, 1)

@@ -1,0 +1,57 @@
+"""Any TRM on a data set folder, by the metrics that TRM's and HRM's own evaluation reports."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..interop import TRM
+from ..tasks.dataset import Metadata, marks, read_split
+from ..tasks.protocol import Split
+from .arc import Ballot
+from .statistics import reported
+
+
+@torch.no_grad()
+def score(model: TRM, folder: Path, split: Split, limit: int | None, batch: int, n_sup: int | None) -> dict[str, Any]:
+    """As upstream does, it runs every supervision step, and leaves out an example none of whose labels count."""
+    subsets, device = read_split(folder, split), model.embed_tokens.device
+    _require_fit(model, subsets[0].metadata)
+    ballot, by_set = Ballot.for_folder(folder, subsets[0].metadata), defaultdict[str, list[dict[str, Tensor]]](list)
+    size = sum(len(subset.inputs) for subset in subsets)
+    with tqdm(total=(left := min(size, limit or size)), unit="example", leave=False, disable=None) as bar:
+        for subset in subsets:
+            left -= (count := min(left, len(subset.inputs)))
+            for start in range(0, count, batch):
+                ids, inputs, labels = subset.read(slice(start, min(count, start + batch)))
+                out = model(inputs.to(device), n_sup=n_sup, puzzle_ids=ids.to(device))
+                answers, q_halt = out.logits.argmax(2).cpu(), out.q_halt.cpu()
+                exact, share = marks(labels, answers).values()
+                found = {"exact_accuracy": exact, "accuracy": share, "q_halt_accuracy": (q_halt >= 0) == exact}
+                by_set[Path(subset.name).name].append({name: each[~share.isnan()] for name, each in found.items()})
+                if ballot:
+                    ballot.add(ids, inputs, labels, answers, q_halt)
+                bar.update(len(ids))
+    result = {"split": f"{folder.resolve().name} ({split})", "split_size": size}
+    result |= reported(_joined([part for parts in by_set.values() for part in parts]))
+    if ballot:
+        tasks = reported(ballot.marks())
+        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"]}  # type: ignore[operator]
+    groups = {"set": {name: reported(_joined(parts)) for name, parts in by_set.items()}} if len(by_set) > 1 else {}
+    return result | {"groups": groups, "profiles": {}, "steps": out.steps}
+
+
+def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+
+def _require_fit(model: TRM, data: Metadata) -> None:
+    """Identifiers are numbered anew by each build of a data set, so another count means other puzzles."""
+    ours = {"vocab_size": model.vocab_size, "seq_len": model.seq_len or data.seq_len}
+    ours |= {} if model.puzzle_emb is None else {"num_puzzle_identifiers": len(model.puzzle_emb)}
+    for name, value in ours.items():
+        if getattr(data, name) != value:
+            raise ValueError(f"the data set has {name} {getattr(data, name)}, and the model was trained with {value}")
