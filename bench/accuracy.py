@@ -19,8 +19,8 @@ from torch import Tensor
 
 import path_fast
 from bench import records
-from path_fast.tasks import sudoku
 from path_fast.evaluation import difference, estimate
+from path_fast.tasks import sudoku
 
 FRESH, BENCH, EXTREME = "generated, 32 clues", "sudoku-bench.csv", "extreme-test.csv"
 TUNING, HARD_TUNING = "tuning", "hard tuning"  # defaults are chosen on these, which hold no test puzzle
@@ -85,7 +85,7 @@ def paired(ours: Tensor, theirs: Tensor) -> dict[str, Any]:
 
 
 def solve(trial: Trial, puzzles: Tensor, glyphs: Sequence[Tensor]) -> tuple[Tensor, dict[str, Any]]:
-    pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype))
+    pipe = path_fast.load_pipeline(dtype=getattr(torch, trial.dtype), name="sudoku-path")
     pipe.run_on(trial.backend, fp8=trial.fp8, precision=trial.precision)
     pipe.set_progress_bar_config(disable=True)
     on_gpu, schedule = pipe.device.type == "cuda", pipe.make_schedule(trial.schedule, n_sup=trial.n_sup)

@@ -37,6 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--model", type=Path, help="a run or saved model, in place of the shipped one")
     group.addoption("--diffusion", type=Path, help="a run of the diffusion baseline")
     group.addoption("--data", type=Path, help="folder with mnist/ and sudoku/")
+    group.addoption("--long", action="store_true", help="200 puzzles, going on where an earlier run was stopped")
     group.addoption("--puzzles", type=int, help="how many each point solves")
 
 
@@ -52,7 +53,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 @pytest.fixture(scope="session")
 def shipped() -> path_fast.PaThPipeline:
-    pipe = path_fast.load_pipeline()
+    pipe = path_fast.load_pipeline(name="sudoku-path")
     pipe.set_progress_bar_config(disable=True)
     return pipe
 

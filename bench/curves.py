@@ -1,92 +1,43 @@
-"""The figures of accuracy against FLOPs and latency, and against depth and breadth."""
+"""The figures of accuracy against FLOPs and time, and against depth and breadth."""
 
-import itertools
 import json
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from bench.drawing import plot_band, tidy
 
-ONE_THINK, DIFFUSION = "one think", "diffusion baseline"
-CURVES = ("standard", "efficient", ONE_THINK, DIFFUSION)
 # What the paper's text states for its own model on Sudoku-Extreme. The first count of FLOPs is ours, by its method.
-PAPERS = ((16.08e12, 0.712, "standard, n = 16"), (1e12, 0.47, "efficient"), (1e12, 0, "standard"))
-PAPERS_DIFFUSION_CEILING, STAR = 0.05, "the paper's PaTh, Sudoku-Extreme"
-FEWEST_FOR_A_VERDICT = 100  # with fewer puzzles, a paired interval of no width is mostly luck
-CUT_SHORT = {"H = L = 1": "v", "H = L = 2": "^"}
-
-
-def verdict(results: dict[str, Any]) -> str:
-    """Whether thinking at every denoising step solves more than one think does."""
-    if (gain := results["gain"]) is None:
-        return "The sweep lacks the points that show whether the curve rises."
-    if results["count"] < FEWEST_FOR_A_VERDICT:
-        return f"{results['count']} puzzles are too few to tell whether the curve rises; --puzzles takes more."
-    trend = "rises" if gain["low"] > 0 else "falls" if gain["high"] < 0 else "is flat"
-    points, low, high = (f"{100 * gain[name]:+.1f}" for name in ("value", "low", "high"))
-    return (
-        f"The curve {trend}: at n = {results['n_sup']}, thinking at every denoising step solves {points} points over "
-        f"one think (paired 95% interval {low} to {high})."
-    )
-
-
-def scope(results: dict[str, Any]) -> str:
-    smaller = "" if results["papers_sweep"] else "A smaller sweep than the paper's, without the fused engine: "
-    glyphs = "" if results["all_test_glyphs"] else ", drawn with the shipped glyphs"
-    return (
-        f"{smaller}{results['model']} on {results['count']} puzzles of {results['puzzles']}{glyphs}; "
-        f"{results['steps']} DDPM steps; {results['device']}."
-    )
-
-
-def _along_the_curves(results: dict[str, Any]) -> str:
-    points = dict.fromkeys(row["point"] for row in results["points"])
-    thinks = ", ".join(point.removeprefix("n = ") for point in points if point.startswith("n = "))
-    steps = ", ".join(point.removesuffix(" steps") for point in points if point.endswith(" steps"))
-    baseline = f", and the baseline's have {steps} denoising steps" if steps else ""
-    return f"By rising compute, PaTh's points have n = {thinks} supervision steps a think{baseline}."
+PAPERS = ((16.08e12, 0.712, "standard"), (1e12, 0.47, "efficient"), (1e12, 0, "standard"))
+COLOURS = {"search": "C3", "adaptive": "C0", "efficient": "C2", "standard": "C1", "diffusion": "C7"}
 
 
 def draw(source: Path, picture: Path) -> None:
-    """A miniature's costs are a thousandth of the paper's, so then the paper's values get a panel of their own."""
     results = json.loads(source.read_text())
-    figure = Figure(figsize=(11.5, 4.8), layout="constrained")
-    widths = (2, 2) if results["papers_sweep"] else (2, 2, 1.3)
-    by_flops, by_time, *apart = panels = figure.subplots(1, len(widths), sharey=True, width_ratios=widths)
-    for (colour, curve), engine in itertools.product(enumerate(CURVES), ("reference", "fused")):
-        if not (rows := [row for row in results["points"] if (row["curve"], row["engine"]) == (curve, engine)]):
-            continue
-        rows.sort(key=lambda row: row["flops"])
-        size = f", {rows[0]['parameters'] / 1e6:.2g}M parameters" if curve == DIFFUSION else ""
-        style, label = ("s--", f"{curve}, fused") if engine == "fused" else ("o-", curve + size)
-        for axes, cost, unit in ((by_flops, "flops", 1e9), (by_time, "ms_per_puzzle", 1)):
-            band = ([row[name] for row in rows] for name in ("value", "low", "high"))
-            plot_band(axes, [row[cost] / unit for row in rows], *band, style=style, color=f"C{colour}", label=label)
-            for row in (row for row in rows if row["point"] in CUT_SHORT):
-                look = {"marker": CUT_SHORT[row["point"]], "ls": "", "mec": "k", "mfc": "none", "markersize": 9}
-                axes.plot(row[cost] / unit, row["value"], label=f"n = 1, recursion cut to {row['point']}", **look)
-
-    (papers,) = apart or [by_flops]
-    papers.plot([point[0] / 1e9 for point in PAPERS], [point[1] for point in PAPERS], "k*", markersize=10, label=STAR)
-    papers.axhline(PAPERS_DIFFUSION_CEILING, color="k", ls=":", lw=1, label="the paper's diffusion stays below this")
-    for flops, accuracy, note in PAPERS:
-        side = 1 if flops < PAPERS[0][0] else -1
-        alignment = {"ha": "left" if side > 0 else "right", "fontsize": "small"}
-        papers.annotate(note, (flops / 1e9, accuracy), (7 * side, -2), textcoords="offset points", **alignment)
-    papers.set(xlabel="GFLOPs a puzzle", title="The paper's, at full size")
-    by_flops.set_title("Against compute")
-    by_time.set_title("Against time")
-    by_flops.set(xlabel="GFLOPs a puzzle, as the paper counts them", ylabel="puzzles solved, with 95% intervals")
-    by_time.set(xlabel="milliseconds a puzzle, measured")
+    figure = Figure(figsize=(11.5, 4.6), layout="constrained")
+    by_flops, by_time = panels = figure.subplots(1, 2, sharey=True)
+    for model, curve in dict.fromkeys((row["model"], row["curve"]) for row in results["points"]):
+        rows = [row for row in results["points"] if (row["model"], row["curve"]) == (model, curve)]
+        style = "o-" if model == results["points"][0]["model"] else "s--"
+        for axes, cost in ((by_flops, "gflops"), (by_time, "seconds")):
+            columns = ([row[name] for row in rows] for name in (cost, "value", "low", "high"))
+            plot_band(axes, *columns, style=style, color=COLOURS[curve], label=f"{model}, {curve}")
+    flops, accuracies, _ = zip(*PAPERS, strict=True)
+    label = "the paper's own figures,\nby its count of FLOPs"
+    by_flops.plot([each / 1e9 for each in flops], accuracies, "k*", markersize=10, label=label)
+    for cost, accuracy, note in PAPERS:
+        by_flops.annotate(note, (cost / 1e9, accuracy), (0, 7), textcoords="offset points", ha="center", size="small")
+    by_flops.set(xlabel="mean GFLOPs a puzzle, as executed", ylabel="puzzles solved, with 95% intervals")
+    by_time.set(xlabel="mean seconds a puzzle, one at a time")
     for axes in panels:
         tidy(axes)
-    lines = {line.get_label(): line for axes in panels for line in axes.get_lines()}
-    lines = dict(sorted(lines.items(), key=lambda item: "cut to" in item[0]))
-    figure.legend(lines.values(), lines, loc="outside right center", frameon=False, fontsize="small")
-    figure.suptitle(verdict(results), fontsize="medium")
-    figure.supxlabel(f"{_along_the_curves(results)}\n{scope(results)}", fontsize="small", parse_math=False)
+    figure.legend(*by_flops.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
+    glyphs = "" if results["all_test_glyphs"] else ", drawn with the shipped glyphs"
+    scope = f"{results['count']} puzzles of {results['puzzles']}{glyphs}; seed {results['seed']}; {results['device']}."
+    sizes = f"Standard and efficient have n = {results['n_sup']} and {results['steps']} denoising steps."
+    figure.supxlabel(
+        f"{scope} Search is our addition.\nEach point is a budget of steps. {sizes}", fontsize="small", parse_math=False
+    )
     figure.savefig(picture, dpi=100)
 
 

@@ -10,6 +10,7 @@ import torch
 
 from path_fast._files import writing
 from path_fast.kernels.cpu import library
+from path_fast.training.record import code_version
 
 FORMAT_VERSION = 1
 
@@ -23,7 +24,8 @@ def machine() -> dict[str, str]:
     libraries = {
         name: version(name) for name in ("triton", "diffusers") if name != "triton" or torch.cuda.is_available()
     }
-    return {"device": device, "torch": str(torch.__version__), **libraries, "date": str(datetime.date.today())}
+    when = {"path_fast": code_version(), "date": str(datetime.date.today())}
+    return {"device": device, "torch": str(torch.__version__), **libraries, **when}
 
 
 def write(path: Path, name: str, rows: list[dict[str, Any]], **facts: Any) -> None:

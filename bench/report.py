@@ -11,15 +11,14 @@ from typing import Any
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from bench import curves
 from bench.cpu import results as cpu_results
-from path_fast.training.card import shown
+from path_fast.evaluation.statistics import shown
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "bench" / "results", ROOT / "docs"
 OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with the savings"
 MODELS = ("think", "Painter step", "training step", "whole training step", "solve")
-LIBRARIES = ("torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
+LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
 EXTREME = "extreme-test.csv"
 SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
 
@@ -140,7 +139,20 @@ def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
 
 def curve_sections(results: Results, name: str) -> list[str]:
     figure = f"![Accuracy against FLOPs and time](../bench/results/{Path(name).with_suffix('.png')})"
-    return [f"## Curves of {results['model']}", _source(results, name), figure, curves.verdict(results)]
+    last = {(row["model"], row["curve"]): row for row in results["points"]}.values()
+    rows = [
+        (
+            *(row[key] for key in ("model", "curve", "budget", "solved")),
+            shown("accuracy", row["value"], row["low"], row["high"]),
+            row["gflops"],
+            row["seconds"],
+        )
+        for row in last
+    ]
+    table = _table(
+        rows, "model", "curve", "largest budget", f"solved of {results['count']}", "share", "GFLOP", "seconds"
+    )
+    return [f"## Accuracy against compute{' on a GPU' * ('gpu' in name)}", _source(results, name), figure, table]
 
 
 def learning_sections(results: Results, name: str) -> list[str]:
@@ -156,32 +168,31 @@ def learning_sections(results: Results, name: str) -> list[str]:
     ]
 
 
-def stall_sections(results: Results, name: str) -> list[str]:
-    rows = [
-        (p["probe"], p["t"] or "", f"{p['count']} of {p['of']}", f"{p['count'] / p['of']:.0%}")
-        for p in results["probes"]
-    ]
-    return ["## Probes of the shipped model", _source(results, name), _table(rows, "probe", "t", "count", "share")]
+def steering_sections(results: Results, name: str) -> list[str]:
+    def cells(row: dict[str, Any]) -> list[str]:
+        return [row["painter"], *(shown(metric, **each) for metric, each in row["metrics"].items())]
 
-
-def ablation_sections(results: Results, name: str) -> list[str]:
-    def points(gain: list[float] | None) -> str:
-        return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain)) if gain else ""
-
-    rows = [
-        (
-            trial["trial"],
-            *(f"{trial[schedule] / trial['of']:.1%}" for schedule in ("one_think", "every_step")),
-            *(points(trial[gain]) for gain in ("gain_from_later_thinks", "gain_over_previous")),
-        )
-        for trial in results["trials"]
-    ]
-    puzzles = f"{results['trials'][0]['of']} puzzles of {results['puzzles']}"
+    first = results["painters"][0]
+    trained = f"{results['updates']} updates in {results['minutes']} minutes, and {first['evaluated']} test puzzles."
     return [
-        "## Changes to the Thinker's training",
-        f"{_source(results, name)} One seed, on {puzzles}. Gains are in points, with paired 95% intervals.",
-        _table(rows, "trial", "one think", "a think at each of 5 steps", "gain from those", "gain over the row above"),
+        "## Steering a pretrained Painter",
+        f"`{results['painter']}`, after {trained} {_source(results, name)}",
+        _table(
+            [*map(cells, results["painters"])], "Painter", *(metric.replace("_", " ") for metric in first["metrics"])
+        ),
+        "![Puzzles, their steered answers, and the same noise without steering](../bench/results/steering.png)",
     ]
+
+
+def photo_sections(results: Results, name: str) -> list[str]:
+    rows = [[*row.values()] for row in results["halves"]]
+    return ["## Photos", _source(results, name), _table(rows, *(key.replace("_", " ") for key in results["halves"][0]))]
+
+
+def tuning_sections(results: Results, name: str) -> list[str]:
+    rows = [[row.get(key) for key in ("work", "batch", "winner", "ms", "speed_up")] for row in results["results"]]
+    source = f"{results['machine']['processor']}. From [{name}](../bench/results/{name})."
+    return ["## Tuning on a GPU", source, _table(rows, "work", "batch", "last to win", "ms", "over the baseline")]
 
 
 def breadth_sections(results: Results, name: str) -> list[str]:
@@ -251,9 +262,10 @@ def main() -> None:
             sections += accuracy_sections(found[name], name, where)
     writers = {
         "curves": curve_sections,
+        "photos": photo_sections,
+        "steering": steering_sections,
+        "tune": tuning_sections,
         "learning": learning_sections,
-        "stall": stall_sections,
-        "ablation": ablation_sections,
         "study": study_sections,
         "breadth": breadth_sections,
         "solvers": solver_sections,

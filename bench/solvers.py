@@ -19,12 +19,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from bench import records
 from bench.drawing import plot_band, tidy
+from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.devices import default_device, default_dtype
-from path_fast.sampling.pipeline import SHIPPED
+from path_fast.evaluation import Answerer, evaluate, summarise
 from path_fast.tasks import Data, Exam, PictureTask, sudoku
 from path_fast.tasks.sudoku_symbols import SudokuSymbols
-from path_fast.evaluation import evaluate, summarise
-from path_fast.evaluation import Answerer
 from path_fast.training.models import Effort
 from path_fast.training.trained import Trained
 
@@ -70,7 +69,7 @@ def learned(folder: Path, data: Data, count: int) -> Iterator[dict[str, Any]]:
     model, task, network = trained.recipe.model, trained.recipe.task, trained.network(DEVICE)
     if getattr(task, "box", None) != (3, 3):
         raise SystemExit(f"{folder} is not a solver of 9 × 9 Sudoku")
-    facts = {"solver": "PaTh" if folder == SHIPPED else trained.recipe.name}
+    facts = {"solver": "PaTh" if folder == ASSETS / PAPER_SIZE else trained.recipe.name}
     facts["reads"] = "pixels" if isinstance(task, PictureTask) else "symbols"
     for name, puzzles in SETS.items():
         exam = task.model_copy(update=puzzles | {"masked": None, "test_size": count}).exam(data, "test")
@@ -123,7 +122,10 @@ def main() -> None:
     args = parser.parse_args()
 
     data, rows = Data(args.data), []
-    for points in (classical(data, args.puzzles), *(learned(run, data, args.puzzles) for run in (*args.runs, SHIPPED))):
+    for points in (
+        classical(data, args.puzzles),
+        *(learned(run, data, args.puzzles) for run in (*args.runs, ASSETS / PAPER_SIZE)),
+    ):
         for row in points:
             print(row, flush=True)
             rows.append(row)

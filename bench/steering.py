@@ -2,7 +2,7 @@
 
     python -m bench.steering --runs DIR --out bench/results/steering.json
 
-A puzzle is four coloured squares, and its solution is their mirror image. It goes on where it was stopped.
+A puzzle is four coloured squares, and its solution is their negative. It goes on where it was stopped.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -25,6 +26,7 @@ from path_fast.training.recipe import load_recipe
 from path_fast.training.trained import Trained
 
 PAIRS, SHOWN = 400, 8
+TOLERANCE = 0.25  # a square is right if the mean of each of its channels is this near
 
 
 def write_pairs(folder: Path) -> None:
@@ -33,7 +35,7 @@ def write_pairs(folder: Path) -> None:
         colours = (40 + 175 * (code >> np.arange(12) & 1)).astype(np.uint8).reshape(2, 2, 3)
         puzzle = Image.fromarray(colours).resize((32, 32), Image.Resampling.NEAREST)
         puzzle.save(folder / f"{number}.png")
-        ImageOps.mirror(puzzle).save(folder / f"{number}_solution.png")
+        ImageOps.invert(puzzle).save(folder / f"{number}_solution.png")
 
 
 def marks_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, Tensor], Tensor]:
@@ -43,7 +45,11 @@ def marks_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, T
         batches.append(answer(*given).cpu())
         return batches[-1]
 
-    return evaluate(exam, noting, count, SHOWN), batches[0]
+    evaluate(exam, noting, count, SHOWN)
+    errors = torch.cat(batches) - (1 - torch.stack([*map(exam.puzzle, range(count))]))
+    squares = F.adaptive_avg_pool2d(errors, 2).abs().amax(1).flatten(1) < TOLERANCE
+    marks = {"puzzle_accuracy": squares.all(1), "square_accuracy": squares.float().mean(1)}
+    return marks | {"pixel_error": errors.abs().mean((1, 2, 3))}, batches[0]
 
 
 def main() -> None:
@@ -54,7 +60,7 @@ def main() -> None:
     parser.add_argument("--puzzles", type=int, default=24)
     args = parser.parse_args()
 
-    write_pairs(pairs := args.runs / "mirror")
+    write_pairs(pairs := args.runs / "negative")
     device, run = default_device(), args.runs / "steer"
     recipe = load_recipe("steer", [f"model.painter={args.painter}", "task.grid=2", "stages.steering.watch_every=0"])
     record = launch.train(recipe, run, Data(pairs), device, resume=(run / CHECKPOINT).exists())
@@ -71,7 +77,7 @@ def main() -> None:
             weight.data.zero_()  # all that reaches the Painter passes through these
     facts = {"updates": record.position.total_steps, "minutes": round(record.position.seconds / 60, 1)}
     records.write(args.out, "painters", rows, painter=args.painter, **facts)
-    sheet = torch.cat([torch.cat([*torch.nn.functional.pad(strip, (1,) * 4, value=1)], 2) for strip in strips], 1)
+    sheet = torch.cat([torch.cat([*F.pad(strip, (1,) * 4, value=1)], 2) for strip in strips], 1)
     ImageOps.scale(to_picture(sheet), 2, Image.Resampling.NEAREST).save(args.out.with_suffix(".png"))
 
 

@@ -3,15 +3,15 @@
 import pytest
 
 from bench import curves, records
+from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.devices import default_device, default_dtype
-from path_fast.sampling.pipeline import SHIPPED
-from path_fast.tasks import Data
 from path_fast.evaluation import CHECKED, evaluate, summarise
+from path_fast.tasks import Data
 from path_fast.training.trained import Trained
 
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"
-MODEL, PUZZLES, ROWS = (SHIPPED, 256, 256) if ON_GPU else (SHIPPED.with_name("sudoku-mini"), 4, 64)
+MODEL, PUZZLES, ROWS = (ASSETS / PAPER_SIZE, 256, 256) if ON_GPU else (ASSETS / "sudoku-mini", 4, 64)
 MOST_STEPS = 256  # for a puzzle, over all its starts
 POINTS = [(depth, breadth) for breadth in (1, 4, 16) for depth in (1, 4, 16, 64, 256) if depth * breadth <= MOST_STEPS]
 
@@ -20,7 +20,7 @@ POINTS = [(depth, breadth) for breadth in (1, 4, 16) for depth in (1, 4, 16, 64,
 def sweep(pytestconfig):
     folder, given = pytestconfig.getoption("--data"), pytestconfig.getoption("--model")
     trained, rows = Trained(given or MODEL, data_folder=folder), []
-    data = trained.data if given else Data(folder, made_up=folder is None and not ON_GPU)
+    data = trained.data if given else Data(folder, made_up=folder is None)
     exam = trained.recipe.task.exam(data, "test")
     count = min(exam.size, pytestconfig.getoption("--puzzles") or PUZZLES)
     yield trained.recipe, trained.network(DEVICE), exam, count, rows

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.gpu
 
 PROGRAM = """
 import time, torch, path_fast
-pipe = path_fast.load_pipeline()
+pipe = path_fast.load_pipeline(name="sudoku-path")
 pipe.set_progress_bar_config(disable=True)
 c, picture = torch.randn(1, 81, 512).to(pipe.thinker.H_init), torch.rand(1, 1, 144, 144)
 started = time.perf_counter()

@@ -21,6 +21,8 @@ def has_tma(device: torch.device) -> bool:
 
 def tiled(matrix: Tensor, *tile: int) -> Any:
     """`matrix` is (rows, cols), or contiguous (sections, rows, cols)."""
+    if matrix.data_ptr() % 16 or matrix.stride(-1) != 1 or matrix.stride(-2) * matrix.element_size() % 16:
+        raise ValueError(f"a tensor map needs rows that start every 16 bytes, and these have strides {matrix.stride()}")
     if has_tma(matrix.device):
         return TensorDescriptor.from_tensor(matrix, list(tile))
     return matrix, matrix.shape[-2], *map(tl.constexpr, (matrix.shape[-1], matrix.stride(-2), *tile))

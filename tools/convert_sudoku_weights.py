@@ -11,8 +11,8 @@ import torch
 from diffusers import DDIMScheduler, UNet2DModel
 from safetensors.torch import load_file
 
+from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.sampling import Adaptive, PaThPipeline, Steering
-from path_fast.sampling.pipeline import SHIPPED
 
 _PYRAMID = "thinker_painter_translator.control_pyramid."
 _REFINES = {"0.1": "1.0", "0.2": "2.0", "1.1": "4.1", "1.2": "5.0", "2.1": "7.0", "2.2": "8.0"}
@@ -49,7 +49,9 @@ def _load(folder: Path, *parts: str) -> dict[str, torch.Tensor]:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Convert a trained Sudoku PaTh to the pipeline's format in 16 bits.")
     parser.add_argument("weights", type=Path, help="folder with thinker, encoder, adapter and painter .safetensors")
-    parser.add_argument("--out", type=Path, default=SHIPPED, help="where to write (default: the package's assets)")
+    parser.add_argument(
+        "--out", type=Path, default=ASSETS / PAPER_SIZE, help="where to write (default: the package's assets)"
+    )
     args = parser.parse_args()
 
     tensors = _load(args.weights, "thinker", "encoder", "adapter")

@@ -20,7 +20,7 @@ from path_fast.sampling.flops import count_parts
 @pytest.mark.parametrize("batch", [1, 4])
 def test_guided_step(in_turns, held, batch):
     """Every contender keeps its controls, and shares the down path between the branches."""
-    pipe = path_fast.load_pipeline("cpu").run_on("cpu")
+    pipe = path_fast.load_pipeline("cpu", name="sudoku-path").run_on("cpu")
     logits, x_t, t = torch.randn(batch, 81, 11), torch.randn(batch, 1, 144, 144), torch.tensor([50])
     parts = (pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
     plain = Canvas(*(nn.Module.to(copy.deepcopy(part), memory_format=torch.channels_last) for part in parts))

@@ -42,7 +42,7 @@ def test_think(in_turns, tmp_path, case):
     batch, tokens, n_sup, turns, settings = CASES[case]
     plain = path_fast.reference.Thinker(**settings).requires_grad_(False)
     if not settings:
-        plain.load_state_dict(path_fast.load_pipeline("cpu").thinker.state_dict())
+        plain.load_state_dict(path_fast.load_pipeline("cpu", name="sudoku-path").thinker.state_dict())
     c = torch.randn(batch, tokens, plain.hidden_size)
     start, network, samples = [part.contiguous() for part in plain.initial_state(c)], peers.OneCall(plain, c), []
     with network.register_forward_pre_hook(lambda _, given: samples.append(given)):

@@ -17,7 +17,7 @@ from path_fast.tasks import sudoku
 def test_waterfall(in_turns, tmp_path, monkeypatch, quick):
     monkeypatch.setenv("PATH_FAST_CACHE", str(tmp_path))
     pipe, judge, (puzzle, _) = (
-        path_fast.load_pipeline("cpu"),
+        path_fast.load_pipeline("cpu", name="sudoku-path"),
         sudoku.load_judge(),
         sudoku.generate(1, clues=32, seed=2026),
     )

@@ -49,7 +49,7 @@ struct Pipelined {
     const uint32_t x_box[] = {kStepBytes, kRows};
     CUtensorMap x, weight;
     if (row % kStepBytes || !describe(x, p.queue.device, p.x, 2, x_sizes, &row, x_box) ||
-        !describe_weight(weight, p.queue.device, p.weight, across * kCols, row, T::kPieceRows)) {
+        !describe_weight(weight, p.queue.device, p.weight, across * kCols, row)) {
       return cudaErrorInvalidValue;
     }
 

@@ -176,20 +176,20 @@ __device__ inline void tma_load_3d(void* to, const CUtensorMap& map, Barrier& do
       : "memory");
 }
 
-// The three middle coordinates are zero. With kBlocks > 1, every block of the cluster receives the box.
+// The second coordinate is zero. With kBlocks > 1, every block of the cluster receives the box.
 template <int kBlocks>
-__device__ void tma_load_5d(void* to, const CUtensorMap& map, Barrier& done, int inner, int outer) {
+__device__ void tma_load_4d(void* to, const CUtensorMap& map, Barrier& done, int inner, int third, int outer) {
   if constexpr (kBlocks == 1) {
     asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        " [%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(0)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, 0, %5, %4}], [%2];" ::"r"(shared_address(to)),
+        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(third)
         : "memory");
   } else {
     asm volatile(
-        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-        " [%0], [%1, {%3, %5, %5, %5, %4}], [%2], %6;" ::"r"(shared_address(to)),
-        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(0), "h"(uint16_t{(1 << kBlocks) - 1})
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%3, 0, %5, %4}], [%2], %6;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(shared_address(&done)), "r"(inner), "r"(outer), "r"(third), "h"(uint16_t{(1 << kBlocks) - 1})
         : "memory");
   }
 }

@@ -7,6 +7,7 @@
 
 #include "main_loops.cuh"
 #include "ring.cuh"
+#include "weight_map.cuh"
 
 namespace path_fast {
 
@@ -56,8 +57,8 @@ __device__ void produce(typename T::Ring& ring, const CUtensorMap& x, const CUte
 #pragma unroll
     for (int piece = 0; piece < T::kPieces; ++piece) {
       if (T::kCluster > 1 && piece != schedule.rank()) continue;
-      tma_load_5d<T::kCluster>(ring.stages[stage].weight[piece * T::kPieceRows], weight, ring.full[stage],
-                               step * kStepBytes, epilogue.first_weight_row(column, piece) / 32);
+      load_weight_rows<T::kPieceRows, T::kCluster>(&ring.stages[stage].weight[piece * T::kPieceRows], weight,
+                                                   ring.full[stage], step, epilogue.first_weight_row(column, piece));
     }
   };
 

@@ -43,7 +43,7 @@ static bool describe_all(Line& line) {
     for (int i = 0; i < 4; ++i) {
       const auto [rows, depth] = kShapes[i];
       const bf16* weight = line.weights[layer][i];
-      if (!describe_weight(line.weight_maps[layer][i], line.queue.device, weight, rows, depth * sizeof(bf16), 32))
+      if (!describe_weight(line.weight_maps[layer][i], line.queue.device, weight, rows, depth * sizeof(bf16)))
         return false;
     }
   }

@@ -5,7 +5,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -65,12 +65,17 @@ class Library:
         return self.functions.path_fast_peak(ctypes.byref(_host()), api.FORMATS.index(precision))
 
 
+tuned_choice: Callable[[], str | None] = lambda: None  # noqa: E731 (the engine puts the tuner's verdict here)
+
+
 def current() -> Library:
-    return _load(os.environ.get(VARIABLE) or None)
+    return _load(os.environ.get(VARIABLE) or None, tuned_choice())
 
 
 @functools.cache
-def _load(named: str | None) -> Library:
+def _load(named: str | None, tuned: str | None = None) -> Library:
+    if named is None and any(each.name == tuned for each in supported()):
+        return _load(tuned)
     choices = [each for each in supported() if (each.name == named if named else each.by_default)]
     if not choices:
         names = ", ".join(each.name for each in supported())

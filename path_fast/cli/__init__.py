@@ -22,6 +22,8 @@ COMMANDS = {
     "diagnose": "Look inside a model's solves.",
     "portrait": "Animate a symbolic model's guesses, beside the phase portrait of its state.",
     "info": "Show the device, the backend that would run on it, and why.",
+    "tune": "Check the kernels on this machine, and keep the fastest.",
+    "demo": "Serve a page to try the models, on this machine alone.",
     "profile": "Time each kernel or fused stage.",
     "convert": "Turn another project's checkpoint into our format, or export weights back.",
 }

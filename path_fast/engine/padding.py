@@ -14,4 +14,5 @@ def think_padded(
     count, grain = len(c), -(-width // 8) if c.is_cuda else 1
     c, y, z = (F.pad(field, (0, 0, 0, 0, 0, -count % grain)) for field in (c, *state))
     logits, state, _ = thinker(c, State(y, z), n_sup=1, h_cycles=rounds)
-    return logits[:count], State(state.y[:count], state.z[:count])
+    logits, y, z = (part[:count].to(c.dtype) for part in (logits, *state))  # autocast may have narrowed them
+    return logits, State(y, z)

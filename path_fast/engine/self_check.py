@@ -17,6 +17,13 @@ def relative_error(out: Tensor, exact: Tensor) -> float:
     return ((out.double() - exact.double()).norm() / exact.double().norm().clamp_min(1e-30)).item()
 
 
+def worst_copy(copies: Tensor, exact: Tensor) -> Tensor:
+    """Of a batch that repeats `exact`'s samples. In a mean over all, one wrong tile would drown."""
+    copies = copies.unflatten(0, (-1, len(exact)))
+    errors = torch.stack([(copy.float() - exact.float()).norm() for copy in copies])
+    return copies[errors.nan_to_num(torch.inf).argmax()]
+
+
 def check_once(
     what: str, setup: Hashable, like: Tensor, run: Callable[[], tuple[Tensor, Tensor, Tensor]], floor: float = 1e-5
 ) -> None:

@@ -77,7 +77,7 @@ class FusedCore(nn.Module):
             return super().forward(hidden_states, input_injection, *args, **kwargs)
         state, injection = torch.broadcast_tensors(hidden_states.to(dtype), input_injection.to(dtype))
         core = self._as_tensors(state, args[0] if args else kwargs.get("cos_sin"))
-        return FUSED[choice.name].update(core, state, injection, settings.options).to(out_dtype)
+        return FUSED[choice.name].update(core, state, injection, settings.options, self).to(out_dtype)
 
     def _as_tensors(self, state: Tensor, cos_sin: Any) -> Core:
         shape, cos, sin, axial = self.fused_settings.shape, None, None, False
@@ -137,6 +137,8 @@ def unpatch(model: nn.Module) -> list[str]:
 
 
 def _restore(core: FusedCore) -> None:
+    for backend in FUSED.values():
+        backend.release(core)
     del core.fused_settings, core.last_backend
     core.__class__ = core.host_class
 

@@ -124,7 +124,10 @@ class Thinker(nn.Module):
         h_cycles: int | None = None,
         l_cycles: int | None = None,
     ) -> ThinkerOutput:
-        """Think about `c`, which is (batch, tokens, hidden), embedded and scaled. Compute follows its dtype."""
+        """Think about `c`, which is (batch, tokens, hidden), embedded and scaled. Compute follows its dtype.
+
+        Under autocast it follows that one's instead, and so do the state and the logits.
+        """
         state, steps = self.think(c, state, n_sup, h_cycles, l_cycles)
         with without_autocast(c):
             return exportable(ThinkerOutput(self.lm_head(state.y), state.detach(), steps))
@@ -143,6 +146,7 @@ class Thinker(nn.Module):
         l_cycles = self.l_cycles if l_cycles is None else l_cycles
         require_positive(n_sup=n_sup, h_cycles=h_cycles, l_cycles=l_cycles)
         self._check_input(c, state)
+        c = c.to(autocast_dtype(c))
         state = self.initial_state(c) if state is None else State(state[0].to(c.dtype), state[1].to(c.dtype))
 
         # Nothing but a detach lies between two supervision steps, so they are one run of rounds.
@@ -197,6 +201,13 @@ class Thinker(nn.Module):
                 raise ValueError(
                     f"state.{name} is {tuple(part.shape)} on {part.device} but c is {tuple(c.shape)} on {c.device}"
                 )
+
+
+def autocast_dtype(like: Tensor) -> torch.dtype:
+    """As for PyTorch's own products, which leave fp64 alone."""
+    device = like.device.type
+    is_cast = device != "meta" and like.dtype != torch.float64 and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_cast else like.dtype
 
 
 def _check_attention(hidden_size: int, num_heads: int, rope: str | None, board: Sequence[int] | None) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .blocks import truncated_normal
 from .exporting import exportable, saved_as_tuple, without_autocast
-from .thinker import State, Thinker, require_positive
+from .thinker import State, Thinker, autocast_dtype, require_positive
 
 
 @saved_as_tuple
@@ -30,7 +30,7 @@ class TRM(nn.Module):
     - `learned_positions` adds a table with a row for each token.
     - `mlp_t` mixes the tokens with an MLP in place of attention.
     - `q_outputs` is the number of rows of the halting head.
-    - `compute_dtype` is that of all activations, whatever the weights' is. None follows the weights.
+    - `compute_dtype` is that of all activations, whatever the weights' is. None follows autocast, or them.
 
     Other keywords go to the `Thinker`. `config` holds the arguments that build this model again.
     """
@@ -95,8 +95,9 @@ class TRM(nn.Module):
         l_cycles: int | None = None,
     ) -> TRMOutput:
         """`inputs` is (batch, seq_len) token ids. Only the end of the last supervision step carries a gradient."""
+        c = self.embed(inputs, puzzle_ids)
+        c = c if self.compute_dtype else c.to(autocast_dtype(c))
         with without_autocast(inputs):
-            c = self.embed(inputs, puzzle_ids)
             state, steps = self.thinker.think(c, state, n_sup, h_cycles, l_cycles)
             logits = self.thinker.lm_head(state.y)[:, self.prefix_len :]
             q = F.linear(state.y[:, 0], self.q_head.weight.to(c.dtype), self.q_head.bias.to(c.dtype)).float()
@@ -117,7 +118,7 @@ class TRM(nn.Module):
         if self.puzzle_emb is None:
             c = F.pad(c, (0, 0, self.prefix_len, 0))
         else:
-            ids = inputs.new_zeros(len(inputs)) if puzzle_ids is None else puzzle_ids
+            ids = inputs.new_zeros(inputs.shape[:1]) if puzzle_ids is None else puzzle_ids
             learned = F.embedding(ids.int(), self.puzzle_emb).to(dtype)
             prefix = F.pad(learned, (0, self.prefix_len * width - learned.shape[1]))
             c = torch.cat([prefix.unflatten(1, (self.prefix_len, width)), c], dim=1)

@@ -45,7 +45,13 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
     networks = [thinker.L_level, thinker.H_level or thinker.L_level]
     calls = n_sup * thinker.h_cycles * (thinker.l_cycles + 1)
     flops = 2 * calls * c.shape[1] * sum(weight.numel() for weight in thinker.L_level.parameters())
-    if not c.is_cpu or len(c) != 1 or flops < LEAST_FLOPS or type(thinker) is not Thinker:
+    if (
+        not c.is_cpu
+        or len(c) != 1
+        or flops < LEAST_FLOPS
+        or type(thinker) is not Thinker
+        or torch.is_autocast_enabled("cpu")
+    ):
         return None
     options = thinker._options()
     if bypassed(thinker, "thinker", lambda *_: True) or thinker._choose(c, options).name != "cpu":

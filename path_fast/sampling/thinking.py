@@ -38,7 +38,8 @@ class Steered(NamedTuple):
     steer: Steer
     steps: Tensor  # supervision steps, for each puzzle
     guesses: Tensor | None = None
-    clues: Tensor | None = None  # these two are `PaThOutput`'s
+    logits: Tensor | None = None
+    clues: Tensor | None = None  # these are `PaThOutput`'s
     reread: Tensor | None = None
 
 
@@ -133,7 +134,11 @@ class ThinkingAhead:
         )
         for found in failing_last(lambda each: run(self.thinker, each, readout, watch), arrivals):
             steered = Steered(
-                found.tag, functools.partial(self._steer, found.tag, found.logits), found.steps, found.guesses
+                found.tag,
+                functools.partial(self._steer, found.tag, found.logits),
+                found.steps,
+                found.guesses,
+                found.logits,
             )
             if trees := [each for each in found.searchers if isinstance(each, Tree)]:
                 clues, first = torch.stack([torch.stack([tree.clues, tree.reading.argmax(1)]) for tree in trees], dim=1)

@@ -62,6 +62,10 @@ class Task(Plugin):
         """(kinds, tokens) numbers of the regions that each token lies in, from which a position table can start."""
         raise ValueError(f"the task {self.kind!r} has no regions for a position table to start from")
 
+    def relations(self) -> Tensor:
+        """(tokens, tokens) numbers that are equal where two pairs of tokens lie alike, by which weights can be tied."""
+        return torch.stack([(each[:, None] == each) * 2**kind for kind, each in enumerate(self.regions())]).sum(0)
+
 
 class PictureTask(Task):
     @property

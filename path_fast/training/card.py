@@ -28,9 +28,10 @@ def card(record: Record) -> str:
         parts.append("Its position table started from the task's regions, which tells it the puzzle's structure.")
     if recipe["model"].get("tied"):
         parts.append(
-            "The Thinker's weights are tied by the task's regions and between codes, which tells it the puzzle's "
-            "structure, though not its rules. It learned from the task's symbols, and the encoder from pictures alone."
+            "The Thinker's weights are tied by how cells lie to each other. That tells it the puzzle's structure."
         )
+    if any(stage["objective"].get("kind") == "guesses" for stage in recipe["stages"].values()):
+        parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
     if record.results:
         names = list(dict.fromkeys(name for result in record.results for name in result["metrics"]))
         usual = Effort().model_dump()

@@ -1,6 +1,7 @@
 """What is known about a run, beside its tensors. A checkpoint and an exported model each hold one of these."""
 
 import datetime
+import functools
 import platform
 import subprocess
 from pathlib import Path
@@ -44,7 +45,7 @@ class Stint(BaseModel):
         cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
         device = torch.cuda.get_device_name(team.device) if team.device.type == "cuda" else cpu
         today = datetime.date.today()
-        return cls(command=command, code=_code(), data=str(data), device=device, processes=team.size, date=today)
+        return cls(command=command, code=code_version(), data=str(data), device=device, processes=team.size, date=today)
 
 
 class Options(BaseModel):
@@ -92,7 +93,8 @@ class _Versioned(BaseModel):
     format_version: int
 
 
-def _code() -> str:
+@functools.cache
+def code_version() -> str:
     root = Path(__file__).resolve().parents[2]
     if not (root / ".git").exists():
         return __version__

@@ -114,6 +114,8 @@ class Step(nn.Module):
             shares = self.team.average(gradient).split(self._sizes)
             for name, optimizer, share in zip(self._names, self.optimizers, shares, strict=True):
                 self._add({f"lr_{name}": optimizer(share, self._progress)})
+            if tying := getattr(self.setup.network, "tying", None):
+                tying()
             self.average()
         self._add({"gradient_norm": gradient.norm()})
 

@@ -6,15 +6,15 @@ from commands import app
 from PIL import Image
 from typer.testing import CliRunner
 
+from path_fast._shipped import ASSETS
 from path_fast.cli.diagnose import Diagnostic
 from path_fast.diagnostics import ablations, probe, recovery
 from path_fast.diagnostics.diagnosis import DIAGNOSTICS
 from path_fast.reference import Thinker
-from path_fast.sampling.pipeline import SHIPPED
 from path_fast.tasks import Data, sudoku
 from path_fast.tasks.sudoku import _sources
 
-MINI, BASELINE = SHIPPED.with_name("sudoku-mini"), SHIPPED.with_name("sudoku-mini-dm")
+MINI, BASELINE = ASSETS / "sudoku-mini", ASSETS / "sudoku-mini-dm"
 FEW = ("--set", "task.train_size=4", "--set", "task.test_size=4", "--set", "effort.guidance=1", "--device", "cpu")
 
 

@@ -131,9 +131,9 @@ inline void tma_load_3d(void* to, const CUtensorMap& map, Barrier& done, int inn
 }
 
 template <int kBlocks>
-void tma_load_5d(void* to, const CUtensorMap& map, Barrier& done, int inner, int outer) {
+void tma_load_4d(void* to, const CUtensorMap& map, Barrier& done, int inner, int third, int outer) {
   const int first = kBlocks == 1 ? machine::current->rank : 0;
-  for (int rank = first; rank < first + kBlocks; ++rank) tma_load(rank, to, map, done, {inner, 0, 0, 0, outer});
+  for (int rank = first; rank < first + kBlocks; ++rank) tma_load(rank, to, map, done, {inner, 0, third, outer});
 }
 
 inline void store_16_bytes(void* global, uint4 value) { *static_cast<uint4*>(global) = value; }

@@ -25,8 +25,16 @@ inline bool describe(CUtensorMap& map, int, const void* base, int rank, const ui
                      const uint32_t* box) {
   map = {static_cast<const uint8_t*>(base), rank};
   std::copy_n(sizes, rank, map.sizes), std::copy_n(strides, rank - 1, map.strides), std::copy_n(box, rank, map.box);
-  return reinterpret_cast<uintptr_t>(base) % 16 == 0 &&
-         std::all_of(box, box + rank, [](int size) { return size <= 256; });
+  // The rules of cuTensorMapEncodeTiled in cuda.h, for bytes with the 128-byte swizzle and no interleave.
+  bool obeys = rank >= 1 && rank <= 5 && reinterpret_cast<uintptr_t>(base) % 16 == 0 && box[0] % 16 == 0 && box[0] <= 128;
+  for (int axis = 0; axis < rank; ++axis) {
+    obeys &= sizes[axis] > 0 && sizes[axis] <= 1ull << 32 && box[axis] > 0 && box[axis] <= 256;
+    if (axis + 1 == rank) break;
+    const uint64_t inner = axis ? strides[axis - 1] : 1;
+    obeys &= strides[axis] % 16 == 0 && strides[axis] < 1ull << 40;
+    obeys &= strides[axis] % inner == 0 && strides[axis] >= inner * sizes[axis];
+  }
+  return obeys;
 }
 
 template <class... Parameters, class... Arguments>

@@ -18,6 +18,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from path_fast import PaThPipeline, reference
+from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.backends.gpu import gradients, plan
 from path_fast.engine.backends.gpu.canvas import Buffers, FusedCanvas
 from path_fast.engine.backends.gpu.layout import core_of
@@ -28,7 +29,6 @@ from path_fast.kernels import attention_backward, descriptors, launch
 from path_fast.kernels.attention import attention_to_fp8
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import inject
-from path_fast.sampling.pipeline import SHIPPED
 
 META = torch.device("meta")
 SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}  # the most that one block can have
@@ -63,9 +63,9 @@ def setup(batch, tokens, dtype=torch.bfloat16, **options):
     return core, plan.plan_for(core, c, "triton", None), c
 
 
-def think(batch, tokens, **options):
+def think(batch, tokens, forced=None, **options):
     core, chosen, c = setup(batch, tokens, **options)
-    recurse(core, chosen, c, c, c, 1, 2, seed=draw_seed(c, core))
+    recurse(core, forced or chosen, c, c, c, 1, 2, seed=draw_seed(c, core))
 
 
 def learn(batch, tokens, **options):
@@ -81,7 +81,7 @@ def feed_fp8():
 
 
 def paint():
-    pipe = PaThPipeline.from_pretrained(SHIPPED, dtype=torch.bfloat16).to(META)
+    pipe = PaThPipeline.from_pretrained(ASSETS / PAPER_SIZE, dtype=torch.bfloat16).to(META)
     plain = Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
     buffers = Buffers.allocate(plain, 2)
     canvas = FusedCanvas(plain, "triton", buffers)
@@ -106,6 +106,8 @@ def describe(kernel):
         "shared": kernel.metadata.shared,
         "tensor_memory": kernel.metadata.tmem_size or 0,
         "spilled": spilled,
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]) * 32 * kernel.metadata.num_warps,
+        "warps": kernel.metadata.num_warps,
         "narrow_loads": narrow,
         "before_the_wait": early,
         "products": sorted({*products}),
@@ -118,6 +120,7 @@ def compile_for(capability, everything):
     for shape in ((256, 81), *([(1, 81), (4, 81), (16, 81), (32, 916)] if everything else [])):
         think(*shape)
     think(256, 81, mlp_t_tokens=81, step_size=0.95, noise_scale=0.01)
+    think(256, 81, plan.LIBRARY._replace(attention=plan.LONG_ATTENTION))
     learn(256, 81)
     learn(32, 916)
     learn(256, 97, mlp_t_tokens=97)

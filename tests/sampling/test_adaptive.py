@@ -7,9 +7,9 @@ import torch
 from miniature import miniature, pictures
 
 from path_fast import Adaptive, Schedule
+from path_fast.engine.spread import spread
 from path_fast.reference import State, Thinker, ThinkerOutput
 from path_fast.sampling.settle import failing_last, settle
-from path_fast.engine.spread import spread
 
 
 class Countdown(Thinker):

@@ -164,4 +164,4 @@ def test_an_untrained_steering_paints_what_diffusers_paints(tmp_path):
     )
     ours = pipe(torch.rand(2, 3, 8, 8), "quick", 4, generator=torch.Generator().manual_seed(0), output_type="np")
     assert abs(ours.images - theirs.images).max() < 1e-4
-    assert tuple(path_fast.load_pipeline("cpu").steering.config.pixel_range) == (0, 1)
+    assert tuple(path_fast.load_pipeline("cpu", name="sudoku-path").steering.config.pixel_range) == (0, 1)

@@ -4,12 +4,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from miniature import miniature, pictures
+from path_fast.sampling.search import Arrival, search
 
 import path_fast
 from path_fast import Adaptive, PaThPipeline, Search
 from path_fast.reference import State, Thinker, ThinkerOutput
 from path_fast.sampling.clue_tokens import clue_tokens
-from path_fast.sampling.search import Arrival, search
 from path_fast.tasks import sudoku
 
 RIGHT, REWRITES_THE_CLUE, NEEDS_THE_GUESS = 0, 1, 2
@@ -120,7 +120,7 @@ def test_the_shipped_model_reads_its_own_drawing_of_a_guess_as_that_clue(monkeyp
 
     monkeypatch.setattr("path_fast.sampling.thinking.clue_tokens", noting)
     monkeypatch.setattr("path_fast.sampling.search.OPENING_TURNS", 1)
-    pipe, puzzle = path_fast.load_pipeline("cpu"), sudoku.generate(1, clues=32, seed=0)[0]
+    pipe, puzzle = path_fast.load_pipeline("cpu", name="sudoku-path"), sudoku.generate(1, clues=32, seed=0)[0]
     picture = sudoku.render(puzzle)
     assert pipe(picture, pipe.make_schedule("search", n_sup=2)).guesses.all()
     ((outputs, table),) = tables.items()

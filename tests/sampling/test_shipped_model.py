@@ -11,7 +11,7 @@ from path_fast.tasks import sudoku
 
 @pytest.fixture(scope="module")
 def pipe():
-    return path_fast.load_pipeline("cpu").run_on(precision="fp32")
+    return path_fast.load_pipeline("cpu", name="sudoku-path").run_on(precision="fp32")
 
 
 @torch.no_grad()
@@ -37,7 +37,7 @@ def test_flops_follow_the_authors_count(pipe):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_fused_path_solves_fresh_puzzles(backend):
-    pipe, (puzzles, _) = path_fast.load_pipeline().run_on(backend), sudoku.generate(200, seed=11)
+    pipe, (puzzles, _) = path_fast.load_pipeline(name="sudoku-path").run_on(backend), sudoku.generate(200, seed=11)
     grids = sudoku.load_judge().cuda().read(pipe(sudoku.render(puzzles), "quick").images)
     assert pipe.last_backend.name == pipe.thinker.last_backend.name == backend
     assert sudoku.is_solved(puzzles, grids).float().mean() >= 0.85

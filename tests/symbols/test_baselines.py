@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from path_fast.evaluation import evaluate, profiles
 from path_fast.tasks import Data, Dice, sudoku
 from path_fast.training import launch
-from path_fast.evaluation import profiles, evaluate
 from path_fast.training.models import Effort
 from path_fast.training.recipe import RecipeError, load_recipe
 from path_fast.training.trained import Trained

@@ -1,14 +1,13 @@
 import pytest
 import torch
 
+from path_fast.evaluation import Trajectory, evaluate, profiles, summarise
 from path_fast.tasks import Data, DataError, Dice
 from path_fast.tasks.chess_puzzles import FILE, PIECES, ChessPuzzles, encode
 from path_fast.tasks.maze_symbols import distances
 from path_fast.tasks.sudoku_symbols import SudokuSymbols
 from path_fast.tasks.tree_maze import GOAL, START, WALL, TreeMaze, generate
-from path_fast.evaluation import profiles, evaluate, summarise
 from path_fast.training.loop import Run
-from path_fast.evaluation import Trajectory
 from path_fast.training.objectives._targets import softened
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record

@@ -12,9 +12,9 @@ import torch
 from commands import app
 from typer.testing import CliRunner
 
+from path_fast.evaluation import grouped, over_tries, summarise
 from path_fast.tasks import Data, DataError, Exam, _cache, generated, pairs
 from path_fast.tasks.maze import Maze
-from path_fast.evaluation import grouped, over_tries, summarise
 
 TINY = {"shapes": ["square"], "sizes": [5], "pixels": 16}
 

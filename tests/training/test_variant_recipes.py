@@ -5,9 +5,9 @@ import torch
 from runs import CPU, MADE_UP, start, tiny
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from path_fast.evaluation import evaluate
 from path_fast.tasks import Dice
 from path_fast.tasks.sudoku import Sudoku, _canvas
-from path_fast.evaluation import evaluate
 from path_fast.training.recipe import RecipeError, load_recipe
 
 BRIEF = ("model.h_cycles=1", "model.l_cycles=1", "model.painter_widths=[32,32,32]")

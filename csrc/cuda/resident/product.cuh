@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../epilogues.cuh"
+#include "../weight_map.cuh"
 #include "conveyor.cuh"
 
 namespace path_fast::resident {
@@ -88,8 +89,8 @@ struct ProductWorker : Post<kStation> {
         const int first_row = epilogue({}, 0).first_weight_row(share(), piece);
 #pragma unroll 1
         for (int step = 0; step < kSteps; ++step) {
-          tma_load_5d<1>(weights()[held][step][32 * piece], line.weight_maps[held + crew()][kStation],
-                         shared.weights_in, step * kStepBytes, first_row / 32);
+          load_weight_rows<32, 1>(&weights()[held][step][32 * piece], line.weight_maps[held + crew()][kStation],
+                                  shared.weights_in, step, first_row);
         }
       }
     }

@@ -104,8 +104,8 @@ class FusedBackend(Backend):
     """One with kernels of its own, which can also stand in for a network of somebody else's model."""
 
     @abstractmethod
-    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options) -> Tensor:
-        """`network(state, injection, rope)`, with a gradient if one is wanted."""
+    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
+        """`network(state, injection, rope)`, with a gradient if one is wanted. An `owner` may be kept graphs for."""
 
     def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
         with span("round"):

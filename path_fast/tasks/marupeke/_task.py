@@ -42,6 +42,12 @@ class Marupeke(SymbolTask):
     def alphabet(self) -> str:
         return "■ OX"
 
+    def relations(self) -> Tensor:
+        """Each offset of up to two cells each way, and 0 for all beyond."""
+        cell = torch.arange(self.tokens)
+        down, right = (axis[:, None] - axis for axis in (cell // self.side, cell % self.side))
+        return (5 * down + right + 13) * ((down.abs() <= 2) & (right.abs() <= 2))
+
     def examples(self, data: Data, device: torch.device) -> Callable[[Dice], Examples]:
         pool = self._pool("train")
         pool = turned(torch.cat([pool, torch.where(pool > EMPTY, MARK_O + MARK_X - pool, pool)]).byte()).to(device)

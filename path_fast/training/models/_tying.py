@@ -1,12 +1,12 @@
 """Weight tying for an MLP-T Thinker, as a convolution ties its weights across a picture.
 
 Two weights are tied when a symmetry of the task takes one to the other. There are two kinds:
-- Tokens: the mixer's weight between two cells depends only on which regions they share.
-- Codes: channels come in groups with one channel for each code, and a weight depends only on its two groups and on
-  whether it joins the same code.
+- Tokens: the mixer's weight between two cells depends only on their relation, such as the regions they share.
+- Codes, if the encoder has them: channels come in groups with one channel for each code, and a weight depends only on
+  its two groups and on whether it joins the same code.
 
-The matrices stay dense, so every backend runs them as they are. At width 64 their 360,000 entries then hold about
-3,000 numbers, and one puzzle teaches as much as all its symmetric copies would.
+The matrices stay dense, so every backend runs them as they are. For Sudoku at width 64 their 220,000 entries hold
+about 3,000 numbers, and one puzzle teaches as much as all its symmetric copies would.
 """
 
 from typing import Any
@@ -46,32 +46,44 @@ class Orbits(nn.Module):
 class Tying(nn.Module):
     """Starts the weights tied, and ties their gradients. Every optimiser here then keeps them so, up to rounding."""
 
-    def __init__(self, steering: Any, regions: Tensor) -> None:
+    def __init__(self, thinker: Any, relations: Tensor, steering: Any = None) -> None:
         super().__init__()
-        thinker, codes = steering.thinker, steering.encoder.codes
-        channels = _code_axis(thinker.hidden_size, codes)
-        keys = {
-            thinker.lm_head.weight: _between(_code_axis(len(thinker.lm_head.weight), codes, groups=1), channels),
-            steering.dead_end_head.weight: _between(_code_axis(1, codes), channels),
-        }
+        keys: dict[Tensor, Tensor] = {}
         for block in thinker.L_level.layers:
-            across_codes = _between(_code_axis(block.mlp.inner_size, codes), channels)
-            for mlp, inner in ((block.mlp_t, _mixer_keys(block.mlp_t.inner_size, regions)), (block.mlp, across_codes)):
-                keys[mlp.gate_up_proj.weight] = torch.cat([inner, inner + inner.max() + 1])
-                keys[mlp.down_proj.weight] = inner.T
-        keys[steering.encoder.embedding] = _between(_code_axis(codes + 1, codes), channels)
-
+            keys |= _of_mlp(block.mlp_t, _mixer_keys(block.mlp_t.inner_size, relations))
+        if steering is not None:
+            keys |= _between_codes(steering)
         self.weights, self.orbits = list(keys), nn.ModuleList(map(Orbits, keys.values()))
         for weight, orbits in zip(self.weights, self.orbits, strict=True):
-            weight.data = orbits.random() if weight is steering.encoder.embedding else orbits.initial_weight()
+            is_embedding = steering is not None and weight is steering.encoder.embedding
+            weight.data = orbits.random() if is_embedding else orbits.initial_weight()
             weight.register_hook(orbits)
-        thinker.H_init, thinker.L_init = (Orbits(channels[0]).random() for _ in "yz")
+        if steering is not None and thinker.random_start is None:
+            groups = _code_axis(thinker.hidden_size, steering.encoder.codes)[0]
+            thinker.H_init, thinker.L_init = (Orbits(groups).random() for _ in "yz")
 
     @torch.no_grad()
     def forward(self) -> None:
         """Undo rounding, which Muon amplifies in bf16."""
         for weight, orbits in zip(self.weights, self.orbits, strict=True):
             weight.copy_(orbits(weight))
+
+
+def _of_mlp(mlp: Any, keys: Tensor) -> dict[Tensor, Tensor]:
+    return {mlp.gate_up_proj.weight: torch.cat([keys, keys + keys.max() + 1]), mlp.down_proj.weight: keys.T}
+
+
+def _between_codes(steering: Any) -> dict[Tensor, Tensor]:
+    thinker, codes = steering.thinker, steering.encoder.codes
+    channels = _code_axis(thinker.hidden_size, codes)
+    keys = {
+        steering.encoder.embedding: _between(_code_axis(codes + 1, codes), channels),
+        thinker.lm_head.weight: _between(_code_axis(len(thinker.lm_head.weight), codes, groups=1), channels),
+        steering.dead_end_head.weight: _between(_code_axis(1, codes), channels),
+    }
+    for block in thinker.L_level.layers:
+        keys |= _of_mlp(block.mlp, _between(_code_axis(block.mlp.inner_size, codes), channels))
+    return keys
 
 
 def _code_axis(size: int, codes: int, groups: int | None = None) -> tuple[Tensor, Tensor]:
@@ -86,10 +98,9 @@ def _between(rows: tuple[Tensor, Tensor], columns: tuple[Tensor, Tensor]) -> Ten
     return 2 * (row_group[:, None] * len(group) + group) + ((row_code[:, None] == code) & (code >= 0))
 
 
-def _mixer_keys(units: int, regions: Tensor) -> Tensor:
+def _mixer_keys(units: int, relations: Tensor) -> Tensor:
     """(units, tokens). Each cell owns as many units as fit, and those left over see all cells alike."""
-    kinds, tokens = regions.shape
-    shared = sum((numbers[:, None] == numbers).long() << kind for kind, numbers in enumerate(regions))
-    unit, owned = torch.arange(units)[:, None], units - units % tokens
-    relation = torch.as_tensor(shared)[unit[:, 0] % tokens]
-    return torch.where(unit < owned, (unit // tokens << kinds) + relation, unit << kinds)
+    tokens, kinds, unit = len(relations), int(relations.max()) + 1, torch.arange(units)[:, None]
+    return torch.where(
+        unit < units - units % tokens, unit // tokens * kinds + relations[unit[:, 0] % tokens], unit * kinds
+    )

@@ -51,7 +51,7 @@ class PainterThinker(Model, Dynamics):
     n_sup: PositiveInt = 16
     out_features: PositiveInt = 11
     mlp_t: bool = False  # mix the tokens with an MLP, in place of the paper's attention
-    tied: bool = False  # tie its weights by the task's regions, and between the encoder's codes
+    tied: bool = False  # tie its weights by the task's relations, and between the encoder's codes
     expansion: PositiveFloat = 4
     coupling: Literal["controlnet", "dit", "concat", "none"] = "controlnet"  # as `Steering` describes them
     bridge: Literal["softmax", "normalized", "logits"] = "softmax"  # into a ControlNet; the others take the logits
@@ -190,7 +190,7 @@ class PaTh(nn.Module):
         self.layout, self.timesteps, self.steering_config = layout, len(self.scheduler), dict(steering.config)
         self.encoder, self.thinker, self.adapter = steering.encoder, steering.thinker, steering.adapter
         self.dead_end_head = steering.dead_end_head
-        self.tying = Tying(steering, task.regions()) if settings.tied else None
+        self.tying = Tying(self.thinker, task.relations(), steering) if settings.tied else None
         self.describer = None if objects is None else Describer(*objects, width)
         self.hint = steering.make_hint(self.painter, self.scheduler)
         self.coder = Coder(layout, settings.codes, settings.coder_width, settings.gallery) if settings.codes else None

@@ -20,12 +20,13 @@ from ...tasks import Task
 from . import Dynamics, Effort, Model
 from ._critic import Criticised
 from ._symbols import symbols_of
+from ._tying import Tying
 
 _CRITIC = "critic.safetensors"
 
 
 class Trm(Model, Dynamics, Criticised):
-    """Apart from the critic's, the fields are the arguments of `path_fast.TRM`."""
+    """Apart from `tied` and the critic's, the fields are the arguments of `path_fast.TRM`."""
 
     aids = ("critic",)
     offers = ("breadth", "trace")
@@ -38,6 +39,7 @@ class Trm(Model, Dynamics, Criticised):
     n_sup: PositiveInt = 16
     expansion: PositiveFloat = 4
     mlp_t: bool = False
+    tied: bool = False  # tie its weights by the task's relations
     prefix_len: NonNegativeInt = 0
     learned_positions: bool = False
     rope: Literal["1d", "2d", "axial"] | None = "1d"
@@ -46,11 +48,13 @@ class Trm(Model, Dynamics, Criticised):
     def build(self, task: Task) -> TRM:
         task = symbols_of(task, takes_ids=self.prefix_len > 0 and not self.critic)
         prefix = {"num_puzzle_ids": task.puzzle_ids or 1} if self.prefix_len else {}  # at least one, for all to share
-        settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", *Criticised.model_fields})
+        settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", "tied", *Criticised.model_fields})
         trm: Any = TRM(task.vocabulary, task.tokens, q_outputs=1, **settings)
         block = functools.partial(_CriticBlock, self, task.tokens, trm.thinker)
         trm.critic = self.make_critic(task.vocabulary, task.vocabulary, self.hidden_size, block)
-        trm.decode = task.decode
+        if self.tied and (self.prefix_len or not self.mlp_t):
+            raise ValueError("model.tied needs model.mlp_t, and no prefix_len")
+        trm.decode, trm.tying = task.decode, Tying(trm.thinker, task.relations()) if self.tied else None
         return trm
 
     def answerer(self, network: Any, effort: Effort, dtype: torch.dtype) -> Answerer:

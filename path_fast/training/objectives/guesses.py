@@ -49,7 +49,6 @@ class _Trainer(Trainer[Guesses]):
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         settings, network, dice = self.settings, self.network, self.dice
-        network.tying()
         rows = self.episodes.resume(self._fresh(progress))
         c = F.embedding(rows["given"], network.encoder.embedding).to(self.setup.dtype)
         state, _ = network.thinker.think(c, State(rows["y"], rows["z"]), **settings.one_step(phase))

@@ -96,7 +96,9 @@ def guided_step(canvas, puzzle, x_t, logits):
     return canvas.encode(puzzle, x_t, t), torch.stack(canvas.paint(x_t, t))
 
 
-@pytest.mark.parametrize(("make", "batch"), [(miniature, 3), (lambda: path_fast.load_pipeline("cpu"), 1)])
+@pytest.mark.parametrize(
+    ("make", "batch"), [(miniature, 3), (lambda: path_fast.load_pipeline("cpu", name="sudoku-path"), 1)]
+)
 @torch.no_grad()
 def test_a_whole_canvas(make, batch):
     pipe = make().run_on("cpu")

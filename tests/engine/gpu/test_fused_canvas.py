@@ -51,7 +51,7 @@ def test_a_miniature_matches_the_reference(backend, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_shipped_model_matches_the_reference_through_graphs(backend):
-    modules, cache = parts(path_fast.load_pipeline()), GraphCache(2)
+    modules, cache = parts(path_fast.load_pipeline(name="sudoku-path")), GraphCache(2)
     for batch in (1, 33, 34, 1):  # the last two are replays
         check(modules, backend, batch, cache)
 
@@ -59,7 +59,7 @@ def test_the_shipped_model_matches_the_reference_through_graphs(backend):
 @pytest.mark.gpu
 @torch.no_grad()
 def test_no_add_or_concatenation_runs_in_the_up_path():
-    _, adapter, unet = parts(path_fast.load_pipeline())
+    _, adapter, unet = parts(path_fast.load_pipeline(name="sudoku-path"))
     fused = fused_unet.FusedUNet(unet, PainterKernels("triton"), LIMITS)
     trunk = fused.descend(randn(2, 1, 144, 144), torch.tensor([35], device=DEVICE))
     controls = adapter(randn(2, 81, 11))
@@ -84,7 +84,7 @@ def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
 @torch.no_grad()
 def test_graphs_outlive_those_of_another_pipeline():
     """They would not if the two shared a workspace of cuBLAS."""
-    modules, (first, second) = parts(path_fast.load_pipeline()), (GraphCache(2), GraphCache(2))
+    modules, (first, second) = parts(path_fast.load_pipeline(name="sudoku-path")), (GraphCache(2), GraphCache(2))
     for cache in (first, second):
         check(modules, "triton", 2, cache)
     first.shrink(0)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ....kernels.cpu import library
 from ....kernels.cpu.painter import PainterKernels
 from ....reference import State, Thinker
-from ... import painter_limits
+from ... import painter_limits, tuned
 from ...canvas import PARTS, Canvas
 from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
@@ -22,6 +22,14 @@ from .canvas import CpuCanvas
 _LIMITS = painter_limits.Limits(
     PainterKernels.takes_width, PainterKernels.takes_width, "widths that are multiples of 32"
 )
+
+
+def _tuned_instruction_set() -> str | None:
+    winners = (each for each in tuned.winners(torch.device("cpu"), "think") if each.backend == "cpu")
+    return next((each.choice.get("instruction_set") for each in winners), None)
+
+
+library.tuned_choice = _tuned_instruction_set
 
 
 class Cpu(FusedBackend):
@@ -58,7 +66,7 @@ class Cpu(FusedBackend):
                 *ops.rounds(c, *state, seed, rounds, l_cycles, options.precision_on_cpu(), of_y.weights, y_rule, *of_z)
             )
 
-    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options) -> Tensor:
+    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
         x = state + injection
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *core.weights)):
             h, _ = ops.forward(x, core.weights, core.cos, core.sin, core.eps)

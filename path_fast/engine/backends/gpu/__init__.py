@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import os
 import warnings
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ....reference import State, Thinker
-from ... import painter_limits
+from ... import painter_limits, tuned
 from ...canvas import Canvas
 from ...core import Core, draw_seed
 from ...devices import is_capturing
@@ -26,6 +27,7 @@ from .graphs import addresses, cache_of, padded_batch
 
 LIMITS = painter_limits.Limits(lambda n: n in (32, 64), lambda n: n in (32, 64, 128, 256), "widths of 32 or 64")
 THINKER_SHAPES, CANVAS_SHAPES = 8, 2  # that keep their graphs
+Kernels = tuple[str, str | None, str | None]  # whose plans, which attention, and the FP8 mode
 
 
 class Triton(FusedBackend):
@@ -34,55 +36,74 @@ class Triton(FusedBackend):
     def obstacle(self, request: Request) -> str | None:
         sizes = request.sizes
         too_large = sizes and layout.obstacle(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
-        return _triton_obstacle(request.device, request.dtype) or too_large or None
+        has_lost = _is_auto(request.options) and {each.backend for each in _winners(request)} == {"reference"}
+        slower = "`path-fast tune` found it faster on this card" if has_lost else None
+        return _triton_obstacle(request.device, request.dtype) or too_large or slower
 
     def describe(self, request: Request) -> str:
-        if request.options.backend != "auto":
+        if not _is_auto(request.options):
             return "as requested"
-        from ....kernels.launch import card
-
-        cause = _hopper_obstacle(request)
-        if request.dtype == torch.bfloat16 and card(request.device).capability == 90:
-            warnings.warn(f"path_fast is running its Triton kernels alone: {cause}", SlowPathWarning, stacklevel=2)
-        return str(cause)
+        if _winners(request):
+            return "as tuned for this card"
+        cause = "untuned, so cuBLAS and cuDNN with fused kernels between them; `path-fast tune` may find faster ones"
+        warnings.warn(f"path_fast is {cause}", SlowPathWarning, stacklevel=2)
+        return cause
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
+        kernels = (self._plans(options), options.attention, options.fp8)
         with span("think"):
-            if c.is_cuda and options.graphs and not torch.compiler.is_compiling() and not is_capturing(c):
-                return self._by_graph(thinker, c, state, rounds, l_cycles, options)
-            core, kernels = (
-                layout.core_of(thinker.L_level, thinker.rope_tables(c)),
-                (self.name, options.attention, options.fp8),
-            )
-            return State(
-                *ops.rounds(c, *state, draw_seed(c, core), rounds, l_cycles, _h_weights(thinker, c), *core, *kernels)
-            )
+            if _may_graph(c, options):
+                return self._by_graph(thinker, c, state, rounds, l_cycles, kernels)
+            core = layout.core_of(thinker.L_level, thinker.rope_tables(c))
+            if not torch.compiler.is_compiling() and _prefers_reference(core, c, kernels):
+                return thinker._rounds(c, state, rounds, l_cycles)
+            seed, h_weights = draw_seed(c, core), _h_weights(thinker, c)
+            return State(*ops.rounds(c, *state, seed, rounds, l_cycles, h_weights, *core, *kernels))
 
     def _by_graph(
-        self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options
+        self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, kernels: Kernels
     ) -> State:
         from .recursion import recurse
         from .thinker_check import checked_plan
 
-        batch, network, kernels = len(c), thinker.L_level, (self.name, options.attention, options.fp8)
-        cache, shape = cache_of(thinker, THINKER_SHAPES), (padded_batch(batch), *c.shape[1:])
-        # Under the lock, threads take turns at one workspace and do not capture one each.
-        with cache.lock, cache.borrow(c.device, (shape, c.dtype), lambda: c.new_zeros(3, *shape)) as workspace:
-            buffers = workspace.buffers
+        network = thinker.L_level
 
-            def work() -> None:
-                core = layout.core_of(network, thinker.rope_tables(c))
-                plan, seed = checked_plan(core, c, *kernels), draw_seed(c, core)
-                recurse(core, plan, buffers[0], buffers[1], buffers[2], rounds, l_cycles, _h_weights(thinker, c), seed)
+        def work(c: Tensor, y: Tensor, z: Tensor) -> None:
+            core = layout.core_of(network, thinker.rope_tables(c))
+            if _prefers_reference(core, c, kernels):
+                torch._foreach_copy_([y, z], list(thinker._rounds(c, State(y, z), rounds, l_cycles)))
+            else:
+                plan = checked_plan(core, c, *kernels)
+                recurse(core, plan, c, y, z, rounds, l_cycles, _h_weights(thinker, c), draw_seed(c, core))
 
-            for buffer, tensor in zip(buffers, (c, *state), strict=True):
-                buffer[:batch].copy_(tensor)
-            weights = addresses(network, thinker.H_level or network)
-            cache.run(workspace, (kernels, rounds, l_cycles, network.step_size, network.noise_scale, weights), work)
-            return State(buffers[1, :batch].clone(), buffers[2, :batch].clone())
+        weights = addresses(network, thinker.H_level or network)
+        key = (kernels, rounds, l_cycles, network.step_size, network.noise_scale, weights)
+        return State(*_replayed(thinker, key, work, (c, *state), results=2))
 
-    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options) -> Tensor:
-        return ops.update(layout.padded(core), state, injection, self.name, options.attention)
+    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
+        if _is_auto(options) and c.dtype == torch.float32:  # our backward kernels have no tensor cores there
+            return thinker._rounds(c, state, 1, l_cycles)
+        return super().last_round(thinker, c, state, l_cycles, options)
+
+    def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
+        kernels = (self._plans(options), options.attention)
+        wants_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (state, injection, *core.weights))
+        stays_put = all(isinstance(weight, torch.nn.Parameter) for weight in core.weights)
+        if owner is None or wants_gradient or not (_may_graph(state, options) and stays_put):
+            return ops.update(layout.padded(core), state, injection, *kernels)
+
+        # At small batches, launching a call's eleven kernels from Python takes longer than they run.
+        def work(injection: Tensor, state: Tensor, *tables: Tensor) -> None:
+            own = core._replace(cos=tables[0], sin=tables[1]) if tables else core
+            with torch.no_grad(), torch.autocast(state.device.type, enabled=False):  # its casts would outlive the graph
+                state.copy_(ops.update(layout.padded(own), state, injection, *kernels))
+
+        key = (kernels, core[3:], *((weight.data_ptr(), weight.dtype, weight.stride()) for weight in core.weights))
+        tables = () if core.cos is None or core.sin is None else (core.cos, core.sin)
+        return _replayed(owner, key, work, (injection, state), results=1, others=tables)[0]
+
+    def _plans(self, options: Options) -> str:
+        return "auto" if _is_auto(options) else self.name
 
     def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
         return painter_limits.obstacles(plain, LIMITS)
@@ -94,7 +115,7 @@ class Triton(FusedBackend):
         return fused_canvas(plain, self.name, batch, cache_of(owner, CANVAS_SHAPES) if is_graphed else None)
 
     def release(self, owner: Any) -> None:
-        cache_of(owner, THINKER_SHAPES if isinstance(owner, Thinker) else CANVAS_SHAPES).shrink(0)
+        cache_of(owner, THINKER_SHAPES if isinstance(owner, torch.nn.Module) else CANVAS_SHAPES).shrink(0)
 
 
 class Cuda(Triton):
@@ -103,12 +124,58 @@ class Cuda(Triton):
     def obstacle(self, request: Request) -> str | None:
         if cause := super().obstacle(request) or _hopper_obstacle(request):
             return cause
+        if _is_auto(request.options) and not any(each.backend == self.name for each in _winners(request)):
+            return "the CUDA kernels wait until `path-fast tune` has found them right and faster"
         if request.options.fp8 and request.sizes not in (None, (512, 64, 1536, None)):
             return "the FP8 kernels are for attention at width 512, with heads of 64 and an expansion of 4"
         return None
 
-    def describe(self, request: Request) -> str:
-        return "a Hopper GPU, and the CUDA kernels are built"
+
+def _is_auto(options: Options) -> bool:
+    """FP8 has one set of kernels, so asking for it is naming them."""
+    return options.backend == "auto" and not options.fp8
+
+
+def _winners(request: Request) -> list[tuned.Winner]:
+    found = tuned.winners(request.device, request.work)
+    if request.work == "paint":
+        return [each for each in found if each.network == str(request.dtype)]
+    ending = layout.network_name(request.sizes, request.dtype) if request.sizes else layout.number_format(request.dtype)
+    return [each for each in found if each.network.endswith(ending)]
+
+
+def _may_graph(like: Tensor, options: Options) -> bool:
+    return like.is_cuda and options.graphs and not torch.compiler.is_compiling() and not is_capturing(like)
+
+
+def _prefers_reference(core: Core, like: Tensor, kernels: Kernels) -> bool:
+    from .plan import plan_for
+
+    return plan_for(core, like, *kernels).reference
+
+
+def _replayed(
+    owner: Any,
+    key: Hashable,
+    work: Callable[..., None],
+    batched: Sequence[Tensor],
+    results: int,
+    others: Sequence[Tensor] = (),
+) -> list[Tensor]:
+    """`work` gets fixed copies of the tensors, and leaves its results in the last so many of the `batched` ones."""
+    like, cache = batched[0], cache_of(owner, THINKER_SHAPES)
+    batch, shape = len(like), (padded_batch(len(like)), *like.shape[1:])
+
+    def allocate() -> list[Tensor]:
+        return [*(like.new_zeros(shape) for _ in batched), *(torch.empty_like(each) for each in others)]
+
+    # Under the lock, threads take turns at one workspace and do not capture one each.
+    with cache.lock, cache.borrow(like.device, (shape, like.dtype), allocate) as workspace:
+        buffers = workspace.buffers
+        for buffer, tensor in zip(buffers, (*batched, *others), strict=True):
+            buffer[: len(tensor)].copy_(tensor)
+        cache.run(workspace, (key, layout.number_format(like.dtype)), lambda: work(*buffers))
+        return [buffer[:batch].clone() for buffer in buffers[len(batched) - results : len(batched)]]
 
 
 def _h_weights(thinker: Thinker, c: Tensor) -> list[Tensor]:

@@ -17,7 +17,7 @@ from ...fused_steering import of_rows
 from ...fused_unet import FusedUNet
 from ...painter_limits import obstacles
 from ...ranges import span
-from ...self_check import check_once, noise
+from ...self_check import check_once, noise, worst_copy
 from . import LIMITS
 from .graphs import GraphCache, addresses, padded_batch
 from .painter import PainterKernels
@@ -126,7 +126,7 @@ def fused_canvas(plain: Canvas, backend: str, batch: int, cache: GraphCache[Buff
     """A canvas for up to `batch` pictures, which runs without graphs if there is no `cache`."""
     like = plain.unet.conv_in.weight
     require_one_dtype(plain)
-    _check(plain, backend)
+    _check(plain, backend, batch)
     if cache is None:
         yield FusedCanvas(plain, backend, Buffers.allocate(plain, batch))
         return
@@ -141,31 +141,34 @@ def _architecture(plain: Canvas) -> Hashable:
     return (plain.adapter.image_size, plain.encoder.length, plain.hint is None, *shapes)
 
 
-def _check(plain: Canvas, backend: str) -> None:
-    """One guided step on two pictures."""
+def _check(plain: Canvas, backend: str, batch: int) -> None:
+    """One guided step on two pictures. The kernels get as many copies of them as a pass of the real batch has."""
     like = plain.unet.conv_in.weight
+    copies = max(1, min(1 << (batch - 1).bit_length(), PICTURES_A_PASS) // 2)
+    picture, code = (like.shape[1], *[plain.adapter.image_size] * 2), (plain.encoder.length, plain.adapter.in_channels)
+    t = torch.tensor([50], device=like.device)
 
-    def compare(use: Callable[[Canvas, Buffers], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        encoder, adapter, unet = copy.deepcopy((plain.encoder, plain.adapter, plain.unet))
-        exact = Canvas(encoder.double(), adapter.double(), unet.double())
-        same = Canvas(plain.encoder, plain.adapter, plain.unet)
-        shapes = Buffers.allocate(plain, 2)
-        return use(FusedCanvas(plain, backend, shapes), shapes), use(same, shapes), use(exact, shapes)
+    def compare(use: Callable[[Canvas, Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        parts, given = (
+            (plain.encoder, plain.adapter, plain.unet),
+            (noise(2, *picture, like=like), noise(2, *code, like=like)),
+        )
+        exact = use(Canvas(*(part.double() for part in copy.deepcopy(parts))), *(each.double() for each in given))
+        canvas = FusedCanvas(plain, backend, Buffers.allocate(plain, 2 * copies))
+        fused = use(canvas, *(torch.cat([each] * copies) for each in given))
+        return worst_copy(fused, exact), use(Canvas(*parts), *given), exact
 
-    def pictures(canvas: Canvas, shapes: Buffers) -> Tensor:
-        return noise(2, *shapes.x_t.shape, like=like).to(canvas.unet.conv_in.weight.dtype)
+    def encode(canvas: Canvas, x_t: Tensor, _: Tensor) -> Tensor:
+        return canvas.encode(x_t.flip(2), x_t, t)
 
-    def encode(canvas: Canvas, shapes: Buffers) -> Tensor:
-        puzzle, x_t = pictures(canvas, shapes)
-        return canvas.encode(puzzle, x_t, torch.full_like(shapes.t, 50))
+    def paint(canvas: Canvas, x_t: Tensor, logits: Tensor) -> Tensor:
+        canvas.steer(GUIDED, logits)
+        canvas.steer(NULL, -logits[:1])
+        return torch.stack(canvas.paint(x_t, t), dim=1)
 
-    def paint(canvas: Canvas, shapes: Buffers) -> Tensor:
-        for branch in (GUIDED, NULL):
-            canvas.steer(branch, noise(*shapes.logits[branch].shape, like=like).to(canvas.unet.conv_in.weight.dtype))
-        return torch.stack(canvas.paint(pictures(canvas, shapes)[0], torch.full_like(shapes.t, 50)))
-
-    setup = (backend, _architecture(plain))
+    setup = (backend, _architecture(plain), copies)
     # cuDNN may round fp32 to TF32, which costs about 1e-3, and it may do so for our layout and not for the reference's.
     floor = 4e-3 if like.dtype == torch.float32 else 0
-    check_once("encoder", setup, like, lambda: compare(encode), floor)
+    if not obstacles(plain, LIMITS).get("encoder", True):
+        check_once("encoder", setup, like, lambda: compare(encode), floor)
     check_once("Painter", setup, like, lambda: compare(paint), floor)

@@ -17,7 +17,7 @@ from ....kernels.tiles import SWIGLU_BACKWARD_TILE, HopperTile, ProductTile
 from ....kernels.token_mlp_backward import token_mlp_backward
 from ...core import Core
 from ...ranges import span
-from .plan import Plan, mixer_tile
+from .plan import Plan, Product, mixer_tile
 from .recursion import Activations, block, blocks_of, damping_of
 
 _TAPED = 7  # tensors a block
@@ -83,8 +83,9 @@ def _block_backward(
     return norm_backward(given, grad, heads @ weights.into), (heads.T @ given.values, out, gate_up, down)
 
 
-def gate_backward(h: Stream, weight: Tensor, grad: Tensor, forward_tile: ProductTile | HopperTile) -> Tensor:
+def gate_backward(h: Stream, weight: Tensor, grad: Tensor, forward_tile: Product) -> Tensor:
     if isinstance(forward_tile, HopperTile):
         return hopper_products.swiglu_backward(h, weight, grad, SWIGLU_BACKWARD_TILE)
-    tile = forward_tile if grad.dtype == torch.float32 else ProductTile(64, 128, 32, warps=4, stages=3)
+    is_fp32 = grad.dtype == torch.float32
+    tile = ProductTile(32, 64, 32, warps=4, stages=2) if is_fp32 else ProductTile(64, 128, 32, warps=4, stages=3)
     return swiglu_backward(h, weight, grad, tile)

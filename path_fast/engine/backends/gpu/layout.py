@@ -5,12 +5,14 @@ Everything here is plain PyTorch that is run anew for each call, so no copy can 
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ....reference.blocks import Rope
 from ... import core as plain
 from ...core import Core
+from ..interface import Sizes
 
 MAX_MIXED_TOKENS = 128
 
@@ -24,6 +26,17 @@ def obstacle(width: int, head_dim: int, mlp_t_tokens: int | None) -> str | None:
     if mlp_t_tokens > MAX_MIXED_TOKENS:
         return f"the MLP-T kernel takes up to {MAX_MIXED_TOKENS} tokens, not {mlp_t_tokens}"
     return None
+
+
+def network_name(sizes: Sizes, dtype: torch.dtype) -> str:
+    """All that a winner's plan depends on, besides the batch and the tokens."""
+    mixer = "MLP-T" if sizes.mlp_t_tokens else f"heads of {padded_head(sizes.head_dim)}"
+    return f"width {sizes.width}, {mixer}, inner {sizes.inner}, {number_format(dtype)}"
+
+
+def number_format(dtype: torch.dtype) -> str:
+    is_tf32 = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return "tf32" if is_tf32 else str(dtype).removeprefix("torch.")
 
 
 def core_of(network: Any, rope: Rope | None) -> Core:

@@ -40,7 +40,7 @@ def rounds(
 
     core = Core(*rest[:-3])
     y, z = (tensor.clone(memory_format=torch.contiguous_format) for tensor in (y, z))
-    with torch.cuda.device_of(c):
+    with torch.cuda.device_of(c), torch.autocast(c.device.type, enabled=False):
         recurse(core, checked_plan(core, c, *rest[-3:]), dense(c), y, z, count, l_cycles, h_weights, seed)
     return y, z
 
@@ -61,7 +61,7 @@ def _network(x: Tensor, state: Tensor | None, seed: Tensor | None, taped: bool, 
     from .thinker_check import checked_plan
 
     core = Core(*rest[:-2])
-    with torch.cuda.device_of(x):
+    with torch.cuda.device_of(x), torch.autocast(x.device.type, enabled=False):
         plan = checked_plan(core, x, rest[-2], rest[-1], backward=taped)
         return forward(core, plan, dense(x), None if state is None else dense(state), seed, taped)
 

@@ -1,5 +1,6 @@
 """Which kernel, with which tile, runs each of a block's five operations."""
 
+import dataclasses
 import functools
 import json
 import math
@@ -12,34 +13,62 @@ from torch import Tensor
 from ....kernels import hopper_resident
 from ....kernels.launch import card
 from ....kernels.tiles import FP8_TILES, AttentionTile, HopperTile, MixerTile, ProductTile
+from ... import tuned
 from ...core import Core
+from ..interface import Sizes
 from .graphs import padded_batch
+from .layout import network_name
 
-TABLE = Path(__file__).with_name("plans_sm90.json")  # `python -m bench.tune` rewrites it
-TABLE_WIDTH, TABLE_HEAD_DIM, TABLE_INNER = 512, 64, 1536
+TABLE = Path(__file__).with_name("plans_sm90.json")  # estimates: where a named backend and the tuner start
+TABLE_SIZES = Sizes(512, 64, 1536, None)
+REACH, LARGEST_BATCH = 4, 1024  # a winner serves batches within this factor of its own, and all beyond count as that
 LONG_ATTENTION = AttentionTile(128, 64, warps=8)  # ours, for those lengths at which the table prefers a library's
+
+Product = ProductTile | HopperTile | str  # or "cublas"
 
 
 class Plan(NamedTuple):
     """A tile's type says which kernel takes it."""
 
-    qkv: ProductTile | HopperTile
+    qkv: Product
     attention: AttentionTile | str  # or the name of a library's attention: "sdpa" or "flash"
-    out: ProductTile | HopperTile
-    gate_up: ProductTile | HopperTile
-    down: ProductTile | HopperTile
+    out: Product
+    gate_up: Product
+    down: Product
     fp8: str | None = None  # "mlp" or "all"
     resident: bool = False  # whole rounds are one launch of csrc/cuda/resident.cu; single network calls take the tiles
+    reference: bool = False  # whole rounds are plain PyTorch in a graph; single network calls take the tiles
+
+    @property
+    def needs_hopper(self) -> bool:
+        return self.resident or any(isinstance(tile, HopperTile) for tile in self)
 
 
 OPERATIONS = Plan._fields[:5]
+LIBRARY = Plan("cublas", "sdpa", "cublas", "cublas", "cublas")
+
+
+def sizes_of(core: Core) -> Sizes:
+    """Of a padded core. The MLP-T kernel takes any number of tokens alike, so they count as 1."""
+    width, inner = core.weights[3].shape
+    return (
+        Sizes(width, TABLE_SIZES.head_dim, inner, 1)
+        if core.cos is None
+        else Sizes(width, 2 * core.cos.shape[1], inner, None)
+    )
 
 
 def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8: str | None = None) -> Plan:
     """For (batch, tokens, width) inputs such as `like`. MLP-T takes the tiles of the MLP from it, and no others."""
-    batch, tokens, width = like.shape
-    head_dim, inner = TABLE_HEAD_DIM if core.cos is None else 2 * core.cos.shape[1], core.weights[3].shape[1]
-    plan = make_plan(backend, like.device, like.dtype, (padded_batch(batch), tokens, width), head_dim, inner)
+    (batch, tokens, width), sizes = like.shape, sizes_of(core)
+    if (candidate := tuned.on_trial()) and candidate.work == "think" and not fp8:
+        plan = parsed(candidate.choice)
+    elif backend == "auto":
+        plan = auto_plan(sizes, like.device, like.dtype, padded_batch(batch), tokens)
+    else:
+        shape = (padded_batch(batch), tokens, width)
+        plan = make_plan(backend, like.device, like.dtype, shape, sizes.head_dim, sizes.inner)
+    plan = plan._replace(reference=False) if attention else plan
     if plan.resident and (attention or fp8 or not can_reside(core, like.device)):
         plan = plan._replace(resident=False)
     attention = "triton" if fp8 == "all" else attention  # no library's attention writes FP8
@@ -50,6 +79,19 @@ def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8:
     return in_fp8(plan, fp8) if fp8 else plan
 
 
+def auto_plan(sizes: Sizes, device: torch.device, dtype: torch.dtype, batch: int, tokens: int) -> Plan:
+    """The nearest winner on this card, or else the libraries' products. MLP-T's kernel has no tensor cores in fp32."""
+
+    def apart(winner: tuned.Winner) -> float:
+        return abs(math.log(min(winner.batch, LARGEST_BATCH) / min(batch, LARGEST_BATCH)))
+
+    name = network_name(sizes, dtype)
+    found = [each for each in tuned.winners(device, "think") if (each.network, each.tokens) == (name, tokens)]
+    if found and apart(nearest := min(found, key=apart)) <= math.log(REACH):
+        return parsed(nearest.choice)
+    return LIBRARY._replace(reference=bool(sizes.mlp_t_tokens) and dtype == torch.float32)
+
+
 @functools.lru_cache(maxsize=256)
 def make_plan(
     backend: str,
@@ -57,10 +99,10 @@ def make_plan(
     dtype: torch.dtype,
     shape: tuple[int, ...],
     head_dim: int,
-    inner: int = TABLE_INNER,
+    inner: int = TABLE_SIZES.inner,
 ) -> Plan:
     batch, tokens, width = shape
-    tabled = (width, head_dim, inner) == (TABLE_WIDTH, TABLE_HEAD_DIM, TABLE_INNER)
+    tabled = (width, head_dim, inner) == TABLE_SIZES[:3]
     if not tabled or (card(device).capability, dtype.itemsize) != (90, 2):
         return portable_plan(batch * tokens, width, head_dim, dtype, card(device).shared_kib)
 
@@ -70,7 +112,7 @@ def make_plan(
     def tokens_apart(entry: dict[str, Any]) -> tuple[float, float]:
         return abs(math.log(entry["tokens"] / tokens)), rows_apart(entry)
 
-    products, attention = (_parse(min(_entries(), key=apart)[backend]) for apart in (rows_apart, tokens_apart))
+    products, attention = (parsed(min(_entries(), key=apart)[backend]) for apart in (rows_apart, tokens_apart))
     return products._replace(attention=attention.attention, resident=products.resident and attention.resident)
 
 
@@ -119,7 +161,15 @@ def _entries() -> list[dict[str, Any]]:
     return json.loads(TABLE.read_text())["plans"]
 
 
-def _parse(fields: dict[str, Any]) -> Plan:
+def parsed(fields: dict[str, Any]) -> Plan:
     kinds: dict[str, Any] = {kind.__name__: kind for kind in (ProductTile, HopperTile, AttentionTile, str)}
     tiles = {operation: kinds[fields[operation][0]](*fields[operation][1:]) for operation in OPERATIONS}
-    return Plan(**tiles, resident=fields.get("resident", False))
+    return Plan(**tiles, resident=fields.get("resident", False), reference=fields.get("reference", False))
+
+
+def stored(plan: Plan) -> dict[str, Any]:
+    def fields(tile: Any) -> list[Any]:
+        return [type(tile).__name__, *([tile] if isinstance(tile, str) else dataclasses.astuple(tile))]
+
+    tiles = {operation: fields(getattr(plan, operation)) for operation in OPERATIONS}
+    return tiles | {"resident": plan.resident, "reference": plan.reference}

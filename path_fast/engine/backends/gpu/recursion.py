@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ....kernels import hopper_products, hopper_resident
+from ....kernels import epilogues, hopper_products, hopper_resident
 from ....kernels.attention import attention, attention_to_fp8
 from ....kernels.deferred_norm import Stream
 from ....kernels.hopper_products import Matrix
@@ -21,13 +21,13 @@ from ....kernels.qkv_rope import qkv_rope
 from ....kernels.quantized import Quantized
 from ....kernels.residual_product import residual_product
 from ....kernels.swiglu import swiglu
-from ....kernels.tiles import AttentionTile, HopperTile, ProductTile
+from ....kernels.tiles import AttentionTile, HopperTile
 from ....kernels.token_mlp import token_mlp
 from ....reference.blocks import Rope
 from ...core import Core
 from ...ranges import span
 from .layout import dense
-from .plan import Plan, mixer_tile
+from .plan import Plan, Product, mixer_tile
 
 
 class BlockWeights(NamedTuple):
@@ -124,9 +124,11 @@ def block(
     return add_product(hidden, weights.down, middle, plan.down, fp8_copy=plan.fp8 == "all")
 
 
-def project_qkv(h: Stream, weight: Matrix, rope: Rope, tile: ProductTile | HopperTile) -> Tensor:
+def project_qkv(h: Stream, weight: Matrix, rope: Rope, tile: Product) -> Tensor:
     if isinstance(tile, HopperTile):
         return hopper_products.qkv_rope(h, weight, *rope, tile)
+    if isinstance(tile, str):
+        return epilogues.qkv_rope(h, cast(Tensor, weight), *rope)
     return qkv_rope(h, cast(Tensor, weight), *rope, tile)
 
 
@@ -141,13 +143,17 @@ def attend(qkv: Tensor, tile: AttentionTile | str) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).contiguous()
 
 
-def gate(h: Stream, weight: Matrix, tile: ProductTile | HopperTile) -> Matrix:
+def gate(h: Stream, weight: Matrix, tile: Product) -> Matrix:
     if isinstance(tile, HopperTile):
         return hopper_products.swiglu(h, weight, tile)
+    if isinstance(tile, str):
+        return epilogues.swiglu(h, cast(Tensor, weight))
     return swiglu(h, cast(Tensor, weight), tile)
 
 
-def add_product(x: Matrix, weight: Matrix, h: Stream, tile: ProductTile | HopperTile, fp8_copy: bool = False) -> Stream:
+def add_product(x: Matrix, weight: Matrix, h: Stream, tile: Product, fp8_copy: bool = False) -> Stream:
     if isinstance(tile, HopperTile):
         return hopper_products.residual_product(x, weight, h, tile, fp8_copy)
+    if isinstance(tile, str):
+        return epilogues.residual_product(cast(Tensor, x), cast(Tensor, weight), h)
     return residual_product(cast(Tensor, x), cast(Tensor, weight), h, tile)

@@ -5,14 +5,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ....kernels.launch import card
 from ....reference import State, Thinker
 from ...core import Core
-from ...self_check import check_once, noise
+from ...self_check import check_once, noise, worst_copy
 from . import gradients
 from .fp8 import emulated
-from .layout import core_of
+from .layout import core_of, number_format
 from .plan import Plan, plan_for
 from .recursion import recurse
+
+_TALLEST_TILE = 128
 
 
 class Architecture(NamedTuple):
@@ -38,7 +41,7 @@ def checked_plan(
 ) -> Plan:
     """The plan for inputs such as `like`, once its kernels have reproduced the reference on this machine."""
     plan, architecture = plan_for(core, like, backend, attention, fp8), Architecture.of(core, like)
-    check_forward(plan._replace(resident=False), architecture, like)
+    check_forward(plan._replace(resident=False, reference=False), architecture, like)
     if plan.resident:
         check_forward(plan, architecture, like)
     if backward:
@@ -54,10 +57,12 @@ def check_forward(plan: Plan, architecture: Architecture, like: Tensor) -> None:
         network = emulated(probe.L_level, plan, probe.head_dim) if plan.fp8 else probe.L_level
         plain = probe._rounds(c, State(y, z), 1, 1, lambda _, *inputs: network(*inputs))
         exact = probe._rounds(c.double(), State(y.double(), z.double()), 1, 1)
+        c, y, z = (part.repeat(copies, 1, 1) for part in (c, y, z))
         recurse(core_of(probe.L_level, probe.rope_tables(c)), plan, c, y, z, 1, 1)
-        return y, plain.y, exact.y
+        return worst_copy(y, exact.y), plain.y, exact.y
 
-    check_once("Thinker", (plan, architecture), like, run)
+    copies = _copies(plan, like)
+    check_once("Thinker", (plan, architecture, copies, number_format(like.dtype)), like, run)
 
 
 def check_backward(plan: Plan, architecture: Architecture, like: Tensor) -> None:
@@ -72,16 +77,33 @@ def check_backward(plan: Plan, architecture: Architecture, like: Tensor) -> None
             x = x.clone().requires_grad_()
             return torch.autograd.grad(probe.L_level(x, 0, rope), x, given.to(x.dtype))[0]
 
-        core = core_of(probe.L_level, rope)
-        _, *tape = gradients.forward(core, plan, x, None, None, taped=True)
-        return gradients.backward(core, plan, x, tape, given)[0], plain(x), plain(x.double())
+        core, many, exact = core_of(probe.L_level, rope), x.repeat(copies, 1, 1), plain(x.double())
+        _, *tape = gradients.forward(core, plan, many, None, None, taped=True)
+        fused = gradients.backward(core, plan, many, tape, given.repeat(copies, 1, 1))[0]
+        return worst_copy(fused, exact), plain(x), exact
 
-    check_once("backward pass", (plan, architecture), like, run)
+    copies = _copies(plan, like)
+    check_once("backward pass", (plan, architecture, copies, number_format(like.dtype)), like, run)
+
+
+def _copies(plan: Plan, like: Tensor) -> int:
+    """Of the samples, to make a batch at least as large as the real one. PyTorch then has only the samples to compute.
+
+    A persistent program's faults may show only from its second or third tile on. Beyond four, a batch reaches no more.
+    """
+    if not (like.is_cuda or any(getattr(tile, "persistent", False) for tile in plan)):
+        return 1
+    enough = 4 * _TALLEST_TILE * card(like.device).multiprocessors // like.shape[1] + 1
+    return -(-min(1 << (len(like) - 1).bit_length(), enough) // _samples(like))
+
+
+def _samples(like: Tensor) -> int:
+    """Three, so that tiles straddle them. The interpreter is slow, and makes do with one."""
+    return 3 if like.is_cuda else 1
 
 
 def _inputs(like: Tensor) -> list[Tensor]:
-    """Three samples, so that tiles straddle them. The interpreter is slow, and makes do with one."""
-    return [tensor.clone() for tensor in noise(3, 3 if like.is_cuda else 1, *like.shape[1:], like=like)]
+    return [tensor.clone() for tensor in noise(3, _samples(like), *like.shape[1:], like=like)]
 
 
 def _probe(architecture: Architecture, like: Tensor) -> Thinker:
