@@ -39,18 +39,19 @@ def thinker_attention_backward(
     await_inputs(DEPENDENT)
     q = tl.load(qkv_ptr + offset, real, other=0.0)
     k = tl.load(qkv_ptr + offset + WIDTH, real, other=0.0)
-    v = tl.load(qkv_ptr + offset + 2 * WIDTH, real, other=0.0)
     grad = tl.load(grad_ptr + first_row * WIDTH + token[:, None] * WIDTH + channel, real, other=0.0)
     factor = norm_factor(squares_ptr + first_row * parts, parts, token, TOKENS, STREAM_WIDTH, EPS)
 
     scores = tl.where(token[None, :] < TOKENS, tl.dot(q, k.T, input_precision="ieee") * LOG2_SCALE, -float("inf"))
     weights = tl.exp2(scores - tl.max(scores, 1, keep_dims=True))
     weights *= 1.0 / tl.sum(weights, 1, keep_dims=True)
-    weights_grad = tl.dot(grad, v.T, input_precision="ieee")
-    scores_grad = (weights * (weights_grad - tl.sum(weights * weights_grad, 1, keep_dims=True))).to(q.dtype)
-
     v_grad = tl.dot(weights.to(q.dtype).T, grad, input_precision="ieee")
     tl.store(out_ptr + offset + 2 * WIDTH, (v_grad * factor).to(q.dtype), real)
+
+    # The values are loaded only now, when their gradient has left the registers.
+    v = tl.load(qkv_ptr + offset + 2 * WIDTH, real, other=0.0)
+    weights_grad = tl.dot(grad, v.T, input_precision="ieee")
+    scores_grad = (weights * (weights_grad - tl.sum(weights * weights_grad, 1, keep_dims=True))).to(q.dtype)
     cos, sin = tl.load(cos_ptr + angle, real, other=0.0), -tl.load(sin_ptr + angle, real, other=0.0)
     q_grad = tl.dot(scores_grad, k, input_precision="ieee") * (factor * SCALE)
     tl.store(out_ptr + offset, rotate(q_grad, cos, sin).to(q.dtype), real)

@@ -4,6 +4,8 @@ They have the signatures of the fused products, so a plan can take either. Nothi
 makes them the choice on a card that has not been tuned. In fp32 they follow `torch.set_float32_matmul_precision`.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -127,5 +129,5 @@ def _grid(out: Tensor) -> tuple[int, int]:
     return triton.cdiv(len(out), _ROWS), triton.cdiv(out.shape[1], _COLS)
 
 
-def _sizes(h: Stream, out: Tensor) -> dict[str, int | float]:
+def _sizes(h: Stream, out: Tensor) -> dict[str, Any]:
     return {"WIDTH": h.values.shape[1], "COLS": out.shape[1], "EPS": h.eps, "TILE_ROWS": _ROWS, "TILE_COLS": _COLS}

@@ -6,9 +6,10 @@ from support import assert_matches
 from path_fast.engine.backends.gpu.layout import core_of
 from path_fast.engine.backends.gpu.plan import portable_plan
 from path_fast.engine.backends.gpu.recursion import recurse
+from path_fast.kernels.launch import Card
 from path_fast.reference import State
 
-PLAN = portable_plan(1, 512, 64, torch.bfloat16)._replace(resident=True)
+PLAN = portable_plan(1, 512, 64, torch.bfloat16, Card(90, 132))._replace(resident=True)
 
 
 def think(thinker, inputs, rounds=48, l_cycles=6):

@@ -76,7 +76,9 @@ def _film_search(
 ) -> tuple[PaThOutput, list[Frame]]:
     """A long search shows its start, its end and an even sample between. The picture is the puzzle until the end."""
     seen: list[Glimpse] = []
-    (out,) = pipe.stream([(puzzles, generator)], schedule, guidance, lambda each: each.puzzle or seen.append(each))
+    (out,) = pipe.stream(
+        [(puzzles, generator)], schedule, guidance, lambda each: seen.extend([each] * (each.puzzle == 0))
+    )
     third, last = _MOST_SEARCH_FRAMES // 3, len(seen) - 1
     sample = {*range(third), *(last * n // third for n in range(third)), *range(last - third + 1, last + 1)}
     frames = [

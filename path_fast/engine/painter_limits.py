@@ -68,7 +68,8 @@ def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
         return dict.fromkeys(PARTS, cause)
     found: dict[str, str | None] = {}
     if isinstance(canvas.encoder, Encoder):  # a CodeEncoder is a few small convolutions, with nothing to fuse
-        others = [layer.out_channels for layer in canvas.encoder.pooled if not limits.encoder_takes(layer.out_channels)]
+        layers: Any = canvas.encoder.pooled
+        others = [layer.out_channels for layer in layers if not limits.encoder_takes(layer.out_channels)]
         found["encoder"] = f"there are no kernels for a width of {others[0]}" if others else None
         if canvas.unet.config.in_channels > 3:
             found["encoder"] = "the kernels take up to 3 picture channels"

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ ATTEMPTS = (1, 2)
 SIDE, FIRST_COLOUR = 30, 2  # the tokens before it are padding and the end of a row or column
 # TRM writes task|||t5|||0731964825, and HRM task_t5_0731964825: a symmetry of the square, and each colour's new one.
 _AUGMENTED = re.compile(r"(.*?)(?:\|\|\||_)t([0-7])(?:\|\|\||_)(\d{10})")
-_UNDO = (
+_UNDO: tuple[Callable[..., np.ndarray], ...] = (
     *(lambda grid, turns=turns: np.rot90(grid, -turns) for turns in range(4)),
     np.fliplr,
     np.flipud,

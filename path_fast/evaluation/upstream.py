@@ -39,7 +39,7 @@ def score(model: TRM, folder: Path, split: Split, limit: int | None, batch: int,
     result |= reported(_joined([part for parts in by_set.values() for part in parts]))
     if ballot:
         tasks = reported(ballot.marks())
-        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"]}  # type: ignore[operator]
+        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"]}
     groups = {"set": {name: reported(_joined(parts)) for name, parts in by_set.items()}} if len(by_set) > 1 else {}
     return result | {"groups": groups, "profiles": {}, "steps": out.steps}
 

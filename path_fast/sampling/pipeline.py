@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -150,7 +150,7 @@ class PaThPipeline(DiffusionPipeline):
         schedule = self.make_schedule(schedule, num_inference_steps, n_sup)
         (out,) = self.stream([(puzzles, generator)], schedule, guidance_scale)
         images = VaeImageProcessor(do_normalize=False).postprocess(out.images, output_type)
-        return replace(out, images=images) if return_dict else (images,)
+        return PaThOutput(**{**out, "images": images}) if return_dict else (images,)
 
     @torch.no_grad()
     def stream(

@@ -151,9 +151,9 @@ class Defaults(NamedTuple):
                 raise ValueError("a schedule object already fixes num_inference_steps and n_sup")
             return asked
         made = named(self.usual if asked is None else asked, n_sup, steps, self.n_sup)
-        both_think_ahead = isinstance(made, Adaptive | Search) and isinstance(own, Adaptive | Search)
-        if both_think_ahead and type(made) is not type(own) and steps is None:
-            return replace(made, steps=own.steps, stop_after=own.stop_after)  # type: ignore[union-attr, call-arg]
+        if isinstance(made, Adaptive | Search) and isinstance(own, Adaptive | Search):
+            is_like_own = type(made) is not type(own) and steps is None
+            return replace(made, steps=own.steps, stop_after=own.stop_after) if is_like_own else made
         return made
 
 

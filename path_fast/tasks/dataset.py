@@ -19,7 +19,7 @@ from .dice import Dice
 from .protocol import IGNORED, Exam, Examples, Split, SymbolTask
 
 _ARRAYS = ("inputs", "labels", "puzzle_identifiers", "puzzle_indices", "group_indices")
-_SYNTHETIC = 8
+_SYNTHETIC = 4
 
 
 class Metadata(BaseModel):
@@ -89,12 +89,8 @@ def _checked(subset: Subset) -> Subset:
     name, metadata, inputs, labels, identifiers, puzzles, groups = subset
 
     def divides(starts: np.ndarray, count: int) -> bool:
-        return (
-            starts.ndim == 1
-            and len(starts) > 1
-            and (starts[0], starts[-1]) == (0, count)
-            and (np.diff(starts.astype(np.int64)) > 0).all()
-        )
+        has_ends = starts.ndim == 1 and len(starts) > 1 and (starts[0], starts[-1]) == (0, count)
+        return bool(has_ends and (starts[1:] > starts[:-1]).all())
 
     if not all(np.issubdtype(array.dtype, np.integer) for array in subset[2:]):
         raise DataError(f"{name}: all five arrays must hold integers")

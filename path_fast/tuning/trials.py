@@ -74,7 +74,7 @@ def compiled_think(shape: Think) -> float:
     with torch.no_grad():
         (step := functools.partial(plain, c, n_sup=1))()
         if c.is_cuda:
-            step = capture(step, capture_stream(c.device)).replay  # type: ignore[assignment, arg-type]
+            step = capture(step, capture_stream(c.device)).replay  # type: ignore[assignment]
         return _seconds(step, shape.device)
 
 
@@ -104,16 +104,17 @@ def paint(shape: Paint, candidate: Winner) -> float:
                 logits[-1:].double(),
             )
             floor = 4e-3 if like.is_cuda else 2e-5  # cuDNN may round fp32 to TF32
-            for what, *results in zip(
+            for what, ours, theirs, wide in zip(
                 ("the encoder", "the Painter"), step(canvas, x_t, logits), same, exact, strict=True
             ):
-                _require_close(what, *results, floor=floor)
+                _require_close(what, ours, theirs, wide, floor)
         return _seconds(lambda: step(canvas, x_t, logits), shape.device)
 
 
 def _thinker_and_input(shape: Think) -> tuple[Thinker, Tensor]:
     torch.manual_seed(0)
-    thinker = Thinker(**shape.config | {"noise_scale": 0.0, "random_start": None}).to(shape.device, shape.dtype)
+    config: dict[str, Any] = shape.config | {"noise_scale": 0.0, "random_start": None}
+    thinker = Thinker(**config).to(shape.device, shape.dtype)
     return thinker, torch.randn(shape.batch, shape.tokens, thinker.hidden_size).to(shape.device, shape.dtype)
 
 

@@ -1,13 +1,17 @@
 import json
 import re
+import socket
 import subprocess
 import sys
 
 import pytest
+import torch
 from commands import app
 from miniature import miniature
 from typer.testing import CliRunner
 
+import path_fast
+from path_fast.engine.backends import Options, Request, choose
 from path_fast.kernels.cpu import library
 from path_fast.tasks import sudoku
 
@@ -28,11 +32,11 @@ def records(result):
 @pytest.mark.slow
 def test_the_shipped_model_solves_a_puzzle_and_saves_its_picture(tmp_path):
     command = [sys.executable, "-m", "path_fast", "solve", LINES[0].replace("0", "."), "--json", "--out", tmp_path]
-    result = subprocess.run([*command, "--n-sup", "4", "--steps", "2"], capture_output=True, text=True, check=True)
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
     (picture,) = tmp_path.iterdir()
     solution = sudoku.to_text(SOLUTIONS[0])
     record = json.loads(result.stdout)
-    assert record.pop("steps") >= 4
+    assert record.pop("flops") > record.pop("steps") > record.pop("guesses")
     assert record == {
         "puzzle": LINES[0],
         "solution": solution,
@@ -60,7 +64,7 @@ def test_an_adaptive_stream_over_two_devices_keeps_the_order():
 
 
 def test_a_search_reports_what_it_spent():
-    (record,) = records(run("solve", LINES[0], "--json", "--schedule", "search", "--n-sup", 1))
+    (record,) = records(run("solve", LINES[0], "--json", "--model=sudoku-path", "--schedule", "search", "--n-sup", 1))
     assert (record["steps"], record["guesses"]) == (1, 0)
     assert record["flops"] == pytest.approx(23.7e9, rel=0.01)
 
@@ -71,7 +75,7 @@ def test_a_picture_is_a_puzzle(tmp_path):
 
 
 def test_a_valid_grid_that_drops_the_clues_is_not_solved(monkeypatch):
-    monkeypatch.setattr(sudoku.Judge, "read", lambda *_: SOLUTIONS[1:])
+    monkeypatch.setattr(sudoku.Sudoku, "reader", lambda _: lambda _: SOLUTIONS[1:])
     assert records(run("solve", LINES[0], *BRIEF))[0]["solved"] is False
     assert "puzzle 1: NOT solved" in run("solve", LINES[0], *BRIEF[:6]).stdout
 
@@ -133,10 +137,61 @@ def test_a_model_that_does_not_fit_or_is_damaged_is_refused(tmp_path):
     assert_refused(run("solve", LINES[0], "--model", tmp_path), str(tmp_path))
 
 
-def test_the_shipped_model_solves_the_examples_on_the_cpu_engine_by_default():
-    result = run("solve", "--json", "--device", "cpu", stdin="\n".join(LINES))
+@pytest.mark.parametrize(("model", "precision"), [([], "fp32"), (["--model=sudoku-path"], "int8")])
+def test_the_shipped_models_solve_on_the_cpu_engine_by_default(model, precision):
+    result = run("solve", "--json", "--device", "cpu", *model, stdin="\n".join(LINES))
     assert [json.loads(line)["solution"] for line in result.stdout.splitlines()] == [*map(sudoku.to_text, SOLUTIONS)]
-    assert re.fullmatch(r"solved 2 of 2 in [\d.]+ s \(cpu on \S+ kernels in int8\)\n", result.stderr)
+    assert re.fullmatch(rf"solved 2 of 2 in [\d.]+ s \(cpu on \S+ kernels in {precision}\)\n", result.stderr)
+
+
+SMALL = "0020000400003100"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SMALL,
+        "Puzzle 1\n. . | 2 .\n. . | . 4\n----+----\n. . | . .\n3 1 | . .\n",
+        "\ufeff;;2;\r\n;;;4\r\n;;;\r\n3;1;;\r\n",
+        f"quiz,answer\n{SMALL},1423231442313142",
+    ],
+)
+def test_the_miniature_solves_its_small_puzzles_however_they_are_saved(tmp_path, text):
+    (tmp_path / "small.csv").write_text(text, newline="")
+    (record,) = records(run("solve", tmp_path / "small.csv", "--model=sudoku-mini", "--json", "--out", tmp_path))
+    assert (record["puzzle"], record["solved"]) == (SMALL, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(LINES[0], "takes 4 × 4"), ("11" + "0" * 14, "clash"), ("0020", "incomplete")]
+)
+def test_what_is_no_small_puzzle_is_refused(text, message):
+    assert_refused(run("solve", "--model=sudoku-mini", stdin=text), message)
+
+
+def test_other_kinds_of_model_solve_too(tmp_path):
+    assert len(records(run("solve", SMALL, "--model=sudoku-mini-dm", "--json"))[0]["solution"]) == 16
+    assert run("train", "masked-diffusion", "--smoke", "--out", tmp_path).exit_code == 0
+    (record,) = records(run("solve", LINES[0], "--model", tmp_path, "--json"))
+    assert all(clue in ("0", digit) for clue, digit in zip(LINES[0], record["solution"], strict=True))
+    assert_refused(run("solve", LINES[0], "--model=marupeke-mini"), "not Sudoku")
+
+
+def test_eval_of_the_default_model_needs_no_download(monkeypatch):
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it went online"))
+    result = run("eval", "--limit=3", "--json", "--set=task.test_size=3")
+    assert (records(result)[0]["metrics"]["puzzle_accuracy"]["value"], "generated puzzles" in result.stderr) == (
+        1,
+        True,
+    )
+
+
+def test_an_apple_gpu_is_a_device_and_gets_the_reference():
+    with pytest.warns(path_fast.SlowPathWarning, match="no kernels for the device mps"):
+        assert choose(Request("think", Options(), torch.device("mps"), torch.float32)).name == "reference"
+    result = run("info", "--device", "mps")
+    assert "reference" in result.stdout if torch.backends.mps.is_available() else "no Apple GPU" in result.stderr
 
 
 def test_info_names_the_backend_and_the_reason():

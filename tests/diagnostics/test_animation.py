@@ -20,9 +20,10 @@ def solve(*arguments):
 def test_filming_changes_no_picture():
     pipe, puzzles, schedule = miniature(), pictures(2), Schedule((2, 0, 2))
     pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
-    images, frames = film(pipe, puzzles, schedule, 2, torch.Generator().manual_seed(1))
+    out, frames = film(pipe, puzzles, schedule, 2, torch.Generator().manual_seed(1))
+    images = out.images
     assert torch.equal(images, pipe(puzzles, schedule, generator=torch.Generator().manual_seed(1)).images)
-    assert [frame[2:] for frame in frames] == [(0, 1), (0, 2), (1, 2), (2, 2), (3, 4)]
+    assert [frame[2:4] for frame in frames] == [(0, 1), (0, 2), (1, 2), (2, 2), (3, 4)]
     assert torch.equal(frames[-1].picture.clamp(0, 1), images[0, 0])
     assert not torch.equal(frames[0].belief, frames[1].belief)
 
@@ -43,6 +44,18 @@ def test_the_command_writes_a_frame_for_each_step(tmp_path):
     assert "puzzle 1" in result.stdout
     with Image.open(tmp_path / "new" / "out.gif") as gif:
         assert gif.n_frames == 2
+
+
+def test_a_search_is_filmed_with_its_guesses_in_green(tmp_path):
+    hard = "800000000003600000070090200050007000000045700000100030001000068008500010090000400"  # Arto Inkala's
+    assert CliRunner().invoke(app, ["solve", hard, "--n-sup=14", "--animate", str(tmp_path / "a.gif")]).exit_code == 0
+    with Image.open(tmp_path / "a.gif") as gif:
+        for number, has_guessed in ((0, False), (gif.n_frames - 1, True)):
+            gif.seek(number)
+            assert (
+                any(green > max(red, blue) + 80 for _, (red, green, blue) in gif.convert("RGB").getcolors())
+                == has_guessed
+            )
 
 
 @pytest.mark.parametrize(("arguments", "message"), [(["a.png"], ".gif"), (["a.gif", "--breadth", 2], "one start")])

@@ -95,7 +95,7 @@ def test_the_resident_kernel_is_planned_only_where_it_won_and_can_run(monkeypatc
 
 def test_a_table_that_does_not_mention_the_resident_kernel_leaves_it_out():
     fields = {name: value for name, value in plan._entries()[0]["cuda"].items() if name in plan.OPERATIONS}
-    assert plan._parse(fields) == plan._parse(fields | {"resident": False})
+    assert plan.parsed(fields) == plan.parsed(fields | {"resident": False})
 
 
 @pytest.mark.slow

@@ -24,8 +24,11 @@ def assert_fit(capability, kernels):
     sources = "".join(path.read_text() for path in (ROOT / "kernels").glob("*.py"))
     unused = SHARED_KIB[capability] < 112  # the one-tile attention backward
     assert len({kernel["name"] for kernel in kernels}) == sources.count("    await_inputs(DEPENDENT)") - unused
-    products = [kernel["shared"] for kernel in kernels if kernel["name"] == "thinker_qkv_rope"]
-    assert (max(products) >= 64 * 1024) == (SHARED_KIB[capability] > 99)  # tiles follow the card
+    products = [kernel for kernel in kernels if kernel["name"] == "thinker_qkv_rope"]
+    roomy = (48 if capability < 90 else 64) * 1024
+    assert (max(each["shared"] for each in products) >= roomy) == (SHARED_KIB[capability] > 99)  # tiles follow the card
+    if capability < 90:  # two programs to a multiprocessor
+        assert all(2 * each["registers"] <= 2**16 for each in products if not each["fp32"])
     for kernel in kernels:
         assert kernel["target"] == capability, kernel
         assert kernel["shared"] <= SHARED_KIB[capability] * 1024, kernel

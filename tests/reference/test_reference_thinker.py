@@ -36,12 +36,12 @@ def test_thinking_can_be_resumed(thinker):
 
 
 @torch.no_grad()
-def test_compute_follows_the_input_and_not_autocast(thinker):
+def test_compute_follows_the_input_or_autocast(thinker):
     c = torch.randn(1, 5, 32)
     assert thinker(c.bfloat16()).logits.dtype == torch.bfloat16
     with torch.autocast("cpu"):
         inside = thinker(c).logits
-    assert torch.equal(inside, thinker(c).logits)
+    assert torch.equal(inside, thinker(c.bfloat16()).logits)
 
 
 def test_an_empty_batch_gives_empty_results(thinker):

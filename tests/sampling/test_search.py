@@ -1,15 +1,16 @@
+import functools
 import itertools
 
 import pytest
 import torch
 import torch.nn.functional as F
 from miniature import miniature, pictures
-from path_fast.sampling.search import Arrival, search
 
 import path_fast
 from path_fast import Adaptive, PaThPipeline, Search
 from path_fast.reference import State, Thinker, ThinkerOutput
 from path_fast.sampling.clue_tokens import clue_tokens
+from path_fast.search import Limits, Rollouts, by_softmax, run
 from path_fast.tasks import sudoku
 
 RIGHT, REWRITES_THE_CLUE, NEEDS_THE_GUESS = 0, 1, 2
@@ -45,18 +46,22 @@ def riddles(*given):
     return c
 
 
-def searched(arrivals, thinker=None, outputs=(RIGHT, REWRITES_THE_CLUE, NEEDS_THE_GUESS), **settings):
+def searched(arrivals, thinker=None, outputs=(RIGHT, REWRITES_THE_CLUE, NEEDS_THE_GUESS), budget=320):
     """The Thinker's answer holds two outputs, so a guess at the first of them stands for each of `outputs` in turn."""
     turn = itertools.cycle(outputs)
 
     def clues(used):
         return torch.eye(4)[next(turn)].expand(len(used), 2, 4)
 
-    return search(thinker or Riddle(), arrivals, Search(**settings), clues, lambda: None)
+    thinker = thinker or Riddle()
+    batches = (
+        (tag, [Rollouts(thinker, c, Limits(budget), 0, clues) for c in each]) for tag, each in enumerate(arrivals)
+    )
+    return run(thinker, batches, functools.partial(by_softmax, None))
 
 
 def test_it_passes_over_answers_that_rewrite_a_clue_or_need_their_guess():
-    (out,) = searched([Arrival(0, riddles(None), [0])], outputs=(REWRITES_THE_CLUE, NEEDS_THE_GUESS, RIGHT))
+    (out,) = searched([riddles(None)], outputs=(REWRITES_THE_CLUE, NEEDS_THE_GUESS, RIGHT))
     assert out.logits.argmax(2).tolist() == [[CLUE, RIGHT]]
     assert (out.guesses.tolist(), out.steps.tolist()) == ([3], [9])  # 7 turns alone, then 2 a guess; 2 rounds a turn
 
@@ -64,7 +69,7 @@ def test_it_passes_over_answers_that_rewrite_a_clue_or_need_their_guess():
 @pytest.mark.parametrize("budget", [1, 5, 6, 20])
 def test_a_hopeless_search_keeps_to_its_budget_and_gives_its_closest_answer(budget):
     thinker = Riddle()
-    (out,) = searched([Arrival(0, riddles(None), [0])], thinker, (REWRITES_THE_CLUE,), budget=budget)
+    (out,) = searched([riddles(None)], thinker, (REWRITES_THE_CLUE,), budget=budget)
     assert len(thinker.batches) == budget * 3 // 2
     assert out.steps.tolist() == [budget]
     assert out.logits[0, 0].argmax() == (CLUE if budget < 6 else 0)
@@ -72,7 +77,7 @@ def test_a_hopeless_search_keeps_to_its_budget_and_gives_its_closest_answer(budg
 
 def test_easy_puzzles_make_no_guess_and_give_up_their_places():
     thinker, batches = Riddle(), [riddles(None, RIGHT), riddles(), riddles(RIGHT, RIGHT)]
-    results = list(searched([Arrival(n, c, range(len(c))) for n, c in enumerate(batches)], thinker))
+    results = list(searched(batches, thinker))
     assert [(out.tag, out.guesses.tolist()) for out in results] == [(0, [1, 0]), (1, []), (2, [0, 0])]
     assert thinker.batches == [2] * 6 + [1] * 3
 
@@ -119,7 +124,7 @@ def test_the_shipped_model_reads_its_own_drawing_of_a_guess_as_that_clue(monkeyp
         return tables.setdefault(arguments[-1], clue_tokens(*arguments))
 
     monkeypatch.setattr("path_fast.sampling.thinking.clue_tokens", noting)
-    monkeypatch.setattr("path_fast.sampling.search.OPENING_TURNS", 1)
+    monkeypatch.setattr("path_fast.search.rollouts.OPENING_TURNS", 1)
     pipe, puzzle = path_fast.load_pipeline("cpu", name="sudoku-path"), sudoku.generate(1, clues=32, seed=0)[0]
     picture = sudoku.render(puzzle)
     assert pipe(picture, pipe.make_schedule("search", n_sup=2)).guesses.all()

@@ -2,7 +2,7 @@
 
 from ._classical import propagate_and_search
 from ._generator import generate
-from ._geometry import Box
+from ._geometry import Box as Box
 from ._glyphs import load_glyphs, render
 from ._judge import Judge, load_judge
 from ._pictures import read_picture, write_picture
@@ -11,7 +11,6 @@ from ._rules import PuzzleError, is_solved, to_text, violations
 from ._task import Sudoku
 
 __all__ = [
-    "Box",
     "Judge",
     "PuzzleError",
     "Sudoku",

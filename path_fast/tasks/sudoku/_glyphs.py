@@ -73,9 +73,9 @@ def framed(ink: np.ndarray) -> Tensor:
     """Any uint8 picture of one glyph as MNIST would have it: 20 pixels long, with its centre of mass in the middle."""
     glyph = Image.fromarray(ink)
     glyph = ImageOps.contain(glyph.crop(glyph.getbbox()), (28 - 2 * _MARGIN,) * 2, Image.Resampling.LANCZOS)
-    mass = np.asarray(glyph) / np.sum(glyph)
-    page = Image.new("L", (28, 28))
-    page.paste(glyph, tuple(round(14 - mass.sum(axis) @ np.arange(glyph.size[axis])) for axis in (0, 1)))  # type: ignore[arg-type]
+    mass, page = np.asarray(glyph, float), Image.new("L", (28, 28))
+    left, top = (round(14 - np.average(np.arange(glyph.size[axis]), weights=mass.sum(axis))) for axis in (0, 1))
+    page.paste(glyph, (left, top))
     return torch.from_numpy(np.array(page))
 
 

@@ -53,7 +53,8 @@ class Tying(nn.Module):
             keys |= _of_mlp(block.mlp_t, _mixer_keys(block.mlp_t.inner_size, relations))
         if steering is not None:
             keys |= _between_codes(steering)
-        self.weights, self.orbits = list(keys), nn.ModuleList(map(Orbits, keys.values()))
+        self.weights = list(keys)
+        self.orbits: Any = nn.ModuleList(map(Orbits, keys.values()))
         for weight, orbits in zip(self.weights, self.orbits, strict=True):
             is_embedding = steering is not None and weight is steering.encoder.embedding
             weight.data = orbits.random() if is_embedding else orbits.initial_weight()

@@ -11,7 +11,7 @@ import pytest
 import torch
 from support import ON_GPU, pair, randn
 
-from path_fast.engine.backends import BACKENDS, Options
+from path_fast.engine.backends import BACKENDS
 from path_fast.engine.backends.gpu import graphs
 from path_fast.engine.backends.gpu.graphs import GraphCache, capture
 
@@ -136,8 +136,8 @@ def test_the_thinkers_buffers_carry_nothing_from_one_call_to_the_next(monkeypatc
     thinker, c = pair(hidden_size=64, num_heads=2, num_layers=1)[0], randn(2, 9, 64)
     spoilt = torch.full_like(randn(3, 9, 64), torch.nan)
     with torch.inference_mode():
-        first = BACKENDS["triton"]._by_graph(thinker, spoilt, (spoilt, spoilt), 1, 1, Options())
-    replayed = BACKENDS["triton"]._by_graph(thinker, c, (c, c), 1, 1, Options())
+        first = BACKENDS["triton"]._by_graph(thinker, spoilt, (spoilt, spoilt), 1, 1, ("triton", None, None))
+    replayed = BACKENDS["triton"]._by_graph(thinker, c, (c, c), 1, 1, ("triton", None, None))
     assert all(map(torch.equal, replayed, thinker(c, (c, c), 1, 1, 1).state))
     assert first.y.isnan().all()
     assert [len(workspace.graphs) for workspace in graphs._caches[thinker].workspaces.values()] == [1]

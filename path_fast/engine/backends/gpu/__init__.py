@@ -36,9 +36,10 @@ class Triton(FusedBackend):
     def obstacle(self, request: Request) -> str | None:
         sizes = request.sizes
         too_large = sizes and layout.obstacle(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
+        if cause := _triton_obstacle(request.device, request.dtype) or too_large:
+            return cause
         has_lost = _is_auto(request.options) and {each.backend for each in _winners(request)} == {"reference"}
-        slower = "`path-fast tune` found it faster on this card" if has_lost else None
-        return _triton_obstacle(request.device, request.dtype) or too_large or slower
+        return "`path-fast tune` found it faster on this card" if has_lost else None
 
     def describe(self, request: Request) -> str:
         if not _is_auto(request.options):

@@ -6,6 +6,7 @@ import functools
 from torch import Tensor, nn
 
 from ....kernels.quantized import STREAM_BLOCK, Quantized
+from ....kernels.tiles import FP8_TILES
 from ....reference.blocks import Network
 from .plan import Plan
 
@@ -16,7 +17,7 @@ def rounded(matrix: Tensor, block: int) -> Tensor:
 
 def emulated(network: Network, plan: Plan, head_dim: int) -> Network:
     """A copy that rounds both operands of the products that `plan` runs in FP8."""
-    blocks = {"gate_up_proj": STREAM_BLOCK, "down_proj": plan.gate_up.cols // 2}
+    blocks = {"gate_up_proj": STREAM_BLOCK, "down_proj": FP8_TILES["gate_up"].cols // 2}
     if plan.fp8 == "all":
         blocks |= {"qkv_proj": STREAM_BLOCK, "o_proj": head_dim}
     network = copy.deepcopy(network)

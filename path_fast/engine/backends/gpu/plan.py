@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ....kernels import hopper_resident
-from ....kernels.launch import card
+from ....kernels.launch import Card, card
 from ....kernels.tiles import FP8_TILES, AttentionTile, HopperTile, MixerTile, ProductTile
 from ... import tuned
 from ...core import Core
@@ -104,7 +104,7 @@ def make_plan(
     batch, tokens, width = shape
     tabled = (width, head_dim, inner) == TABLE_SIZES[:3]
     if not tabled or (card(device).capability, dtype.itemsize) != (90, 2):
-        return portable_plan(batch * tokens, width, head_dim, dtype, card(device).shared_kib)
+        return portable_plan(batch * tokens, width, head_dim, dtype, card(device))
 
     def rows_apart(entry: dict[str, Any]) -> float:
         return abs(math.log(entry["batch"] * entry["tokens"] / (batch * tokens)))
@@ -130,16 +130,18 @@ def in_fp8(plan: Plan, fp8: str) -> Plan:
     return plan._replace(fp8=fp8, **tiles)
 
 
-def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype, shared_kib: int = 99) -> Plan:
+def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype, on: Card) -> Plan:
     """Tiles for shapes and cards outside the table. The smallest card has 99 KiB of shared memory."""
     wide = head_dim > 64 or width > 1024  # a tile holds whole heads, and a row has at most 16 parts
     if dtype == torch.float32:
         tile = ProductTile(32, 128 if wide else 64, 32, warps=4, stages=2)
         return Plan(tile, AttentionTile(32, 32, warps=4, stages=1), tile, tile, tile)
     if rows > 2048:
-        # Either leaves room for a second program, which multiplies while the first is in its epilogue.
-        depth, stages = (64, 3) if shared_kib >= 160 else (32, 4)
-        tile = ProductTile(128, 128, depth, 8, stages)
+        # A second program should multiply while the first is in its epilogue. Before Hopper, operands pass through
+        # registers, and a tile of 128 × 128 takes 182 in each of its 256 threads: too many for two.
+        depth, stages = (64, 3) if on.shared_kib >= 160 else (32, 4)
+        cols, warps = (64, 4) if 0 < on.capability < 90 and not wide else (128, 8)
+        tile = ProductTile(128, cols, depth, warps, stages)
     else:
         tile = ProductTile(64, 128 if wide else 64, 64, warps=4, stages=3)
     return Plan(tile, AttentionTile(64, 64, warps=4), tile, tile, tile)
