@@ -52,7 +52,7 @@ def test_an_unclear_clue_is_read_again_and_a_clear_one_is_not():
     reading = reading_of(1, 1, *[BLANK] * 4)
     hopeless = searched(reading)
     assert (hopeless.clues[:2].tolist(), hopeless.steps) == ([1, 1], 1)
-    reading[1, 0] = 47
+    reading[1, 0] = 48
     assert searched(reading).clues.tolist() == [1, 0, *[BLANK] * 4]
 
 

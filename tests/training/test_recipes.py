@@ -127,7 +127,7 @@ def test_intervals():
 
 
 def test_solve_takes_a_runs_folder_and_names_one_that_it_cannot_use(tmp_path):
-    for name in ("trm-sudoku", "masked-diffusion"):
+    for name in ("trm-sudoku", "pictures-mini"):
         run("train", name, "--smoke", "--out", tmp_path / name)
     assert json.loads(run("solve", "0" * 81, "--json", "--model", tmp_path / "trm-sudoku").stdout)["steps"] == 2
-    assert "use eval" in run("solve", "0" * 81, "--model", tmp_path / "masked-diffusion", status=2).stderr
+    assert "use paint or eval" in run("solve", "0" * 81, "--model", tmp_path / "pictures-mini", status=2).stderr

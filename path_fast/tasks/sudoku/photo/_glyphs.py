@@ -11,7 +11,7 @@ from ._lattice import Lattice, ink_of
 _CELL = 48  # pixels
 _MIDDLE = slice(12, 36)  # a digit has ink here, and a line has none
 _BORDER = 4
-_BLUR, _SHARPENING, _CUT = 3.5, 0.8, 0.2  # pixels, and two shares
+_BLUR, _SHARPENING, _CUT = 3.0, 0.55, 0.3  # pixels, and two shares
 _LEAST_HEIGHT = 0.28  # of a cell. Pencil marks and specks are lower
 _FAINTEST = 0.35  # of the ink of the grid's clear digits. Print on the other side of the page is fainter
 
