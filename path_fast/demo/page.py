@@ -18,7 +18,14 @@ from .sudoku import Puzzle, Solver
 HOST, MOST_UPLOADED = "127.0.0.1", "50mb"
 # Gradio's own page asks other hosts for a script and for fonts. With this the browser asks none.
 _POLICY = "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:"
-_PANE: dict[str, Any] = {"type": "pil", "format": "png", "interactive": False, "buttons": [], "min_width": 280}
+_PANE: dict[str, Any] = {
+    "type": "pil",
+    "format": "png",
+    "interactive": False,
+    "buttons": [],
+    "show_label": False,
+    "min_width": 280,
+}
 
 
 def serve(device: torch.device, port: int | None) -> tuple[gr.Blocks, str]:
@@ -70,11 +77,12 @@ def _sudoku_tab(solver: Solver) -> None:
             gr.Button(name, variant="primary" if name == "Solve" else "secondary", min_width=80)
             for name in ("Generate", "Solve", "Stop")
         )
-    status = gr.Textbox(label="Result", interactive=False, lines=3)
+    status = gr.Textbox(label="Result", interactive=False, lines=4)
     with gr.Row():
-        picture = gr.Image(label="The picture", **_PANE)
-        belief = gr.Image(label="The Thinker's belief", **_PANE)
-    gr.Markdown("In the belief, clues are blue, guesses green, and digits that clash orange.")
+        picture, belief = (gr.Image(**_PANE) for _ in range(2))
+    gr.Markdown(
+        "First the picture, then what the Thinker believes. There, clues are blue, guesses green, and digits that clash orange."
+    )
 
     def generated(count: float) -> tuple[str, None]:
         digits = sudoku.to_text(sudoku.generate(1, int(count), random.getrandbits(32))[0]).replace("0", ".")
@@ -118,10 +126,10 @@ def _marupeke_tab(opponent: Opponent, page: gr.Blocks) -> None:
         )
     with gr.Row():
         with gr.Column(min_width=280):
-            own = gr.Image(show_label=False, elem_id="own-board", **_PANE)
+            own = gr.Image(elem_id="own-board", **_PANE)
             own_status = gr.Textbox(label="You", interactive=False)
         with gr.Column(min_width=280):
-            theirs = gr.Image(show_label=False, **_PANE)
+            theirs = gr.Image(**_PANE)
             their_status = gr.Textbox(label="The reasoner", interactive=False)
 
     def shown(current: Game) -> tuple[Any, ...]:

@@ -25,7 +25,7 @@ from ..tasks.sudoku.photo import read_photo
 
 SIDE = 432  # pixels
 GLIMPSE_SECONDS = 0.3  # of thinking between two pictures of the belief
-TIMED_STEPS = 20  # of plain PyTorch
+TIMED_STEPS = 20
 FORMING = Schedule.quick(1, 5)
 
 
@@ -73,8 +73,7 @@ class Solver:
         self.judge, self.parts = sudoku.load_judge(), count_parts(self.pipe.steering, self.pipe.painter)
         self.budget = self.pipe.make_schedule().budget  # type: ignore[union-attr]
         empty = torch.zeros(1, *self.pipe.steering.picture_shape)
-        self.pipe(empty, n_sup=1)  # packs the weights and checks the kernels, which is no part of a solve's time
-        self._plain_seconds(empty, 1)
+        self._costs(empty, 1)  # packs the weights and checks the kernels, which is no part of a solve's time
 
     def solve(self, puzzle: Puzzle, budget: int, stop: threading.Event) -> Iterator[Scene]:
         """The work has a thread of its own, since a search calls back and cannot yield."""
@@ -92,25 +91,24 @@ class Solver:
     @torch.no_grad()
     def _work(self, puzzle: Puzzle, budget: int, stop: threading.Event, scenes: SimpleQueue[Scene]) -> None:
         pipe, given = self.pipe, _enlarged(puzzle.picture[0])
-        latest, belief, shown_at, showing = None, None, 0.0, 0.0
+        latest, belief, shown_at = None, None, 0.0
 
         def watch(seen: Glimpse) -> None:
-            nonlocal latest, belief, shown_at, showing
+            nonlocal latest, belief, shown_at
             if stop.is_set():
                 raise _StoppedError
             latest = seen
-            if (now := time.perf_counter()) - shown_at > GLIMPSE_SECONDS:
+            if time.perf_counter() - shown_at > GLIMPSE_SECONDS:
                 belief = self._belief(seen.logits, seen.guessed, puzzle)
                 scenes.put(Scene(given, belief, f"Thinking: step {seen.steps}, after {seen.guesses} guesses."))
                 shown_at = time.perf_counter()
-                showing += shown_at - now
 
-        began, search = time.perf_counter(), pipe.make_schedule(n_sup=budget)
+        search = pipe.make_schedule(n_sup=budget)
         try:
             (out,) = pipe.stream([(puzzle.picture, torch.Generator().manual_seed(0))], search, watch=watch)
         except _StoppedError:
             return scenes.put(Scene(given, belief, f"Stopped after {latest.steps if latest else 0} steps."))
-        seconds, steps = time.perf_counter() - began - showing, int(out.steps)
+        steps = int(out.steps)
         assert latest is not None and out.logits is not None and out.reread is not None and out.guesses is not None  # noqa: PT018
         belief = self._belief(out.logits[0], latest.guessed & torch.equal(latest.logits, out.logits[0]), puzzle)
 
@@ -128,32 +126,34 @@ class Solver:
         is_solved = bool(sudoku.is_solved(clues[None], grid[None])) and not doubts
         lines = [f"{'Solved' if is_solved else 'Not solved'} after {steps} steps and {int(out.guesses)} guesses."]
         lines += [f"{doubt.capitalize()}." for doubt in doubts]
-        scenes.put(Scene(answer, belief, "\n".join([*lines, *self._costs(puzzle.picture, steps, seconds)])))
+        scenes.put(Scene(answer, belief, "\n".join(lines)))
+        time.sleep(GLIMPSE_SECONDS)  # for the page to finish drawing, which takes the same cores
+        scenes.put(Scene(answer, belief, "\n".join([*lines, *self._costs(puzzle.picture, steps)])))
 
-    def _costs(self, picture: Tensor, steps: int, seconds: float) -> list[str]:
+    def _costs(self, picture: Tensor, steps: int) -> list[str]:
         parts = self.parts
-        a_painting = parts.adapter + parts.descend + 2 * parts.ascend
-        gflops = (parts.encoder + steps * parts.supervision_step + a_painting) / 1e9
-        plain = self._plain_seconds(picture, steps)
+        flops = parts.encoder + steps * parts.supervision_step + parts.adapter + parts.descend + 2 * parts.ascend
+        ours, plain = (_seconds(pipe, picture, steps) for pipe in (self.pipe, self.plain))
         return [
-            f"path_fast: {seconds:.2f} s and {gflops:.0f} GFLOP, to think and paint once.",
-            f"Plain PyTorch, for the same FLOPs: {plain:.2f} s, from timing {TIMED_STEPS} steps and the painting.",
+            f"To think so long and paint once is {flops / 1e9:.0f} GFLOP.",
+            f"path_fast takes {ours:.2f} s. Plain PyTorch takes {plain:.2f} s.",
+            f"Both are timed without the show, from {TIMED_STEPS} steps and one painting.",
         ]
-
-    @torch.no_grad()
-    def _plain_seconds(self, picture: Tensor, steps: int) -> float:
-        began = time.perf_counter()
-        self.plain(picture, "quick", 1, 1)
-        c = self.plain.steering.encoder.embedding.new_zeros(1, 81, self.plain.thinker.hidden_size)
-        painted = time.perf_counter()
-        self.plain.thinker(c, n_sup=TIMED_STEPS).logits.cpu()
-        return painted - began + (steps - 1) * (time.perf_counter() - painted) / TIMED_STEPS
 
     def _belief(self, logits: Tensor, guessed: Tensor, puzzle: Puzzle) -> Image.Image:
         belief = belief_picture(self.pipe, logits)
         tints = tints_of([Frame(belief, belief, 0, 0, guessed)], puzzle.is_clue)[0].view(9, 9).numpy()
         colours = np.array([*TINTS.values()])[tints].repeat(SIDE // 9, 0).repeat(SIDE // 9, 1)
         return Image.fromarray((np.asarray(_enlarged(belief[None]))[:, :, None] / 255 * colours).astype(np.uint8))
+
+
+@torch.no_grad()
+def _seconds(pipe: Any, picture: Tensor, steps: int) -> float:
+    c, began = pipe.steering.encoder.embedding.new_zeros(1, 81, pipe.thinker.hidden_size), time.perf_counter()
+    pipe(picture, "quick", 1, 1).images.cpu()
+    painted = time.perf_counter()
+    pipe.thinker(c, n_sup=TIMED_STEPS).logits.cpu()
+    return painted - began + (steps - 1) * (time.perf_counter() - painted) / TIMED_STEPS
 
 
 def _enlarged(image: Tensor) -> Image.Image:

@@ -115,7 +115,9 @@ class Tree(Searcher):
         for code, odds in enumerate(belief[token].tolist() if merit > 0 else ()):
             if odds > LEAST_ODDS:
                 score = node.path_score + min(0, math.log(odds) + DEPTH_BONUS)
-                yield self._node(score + alive, score + inherited, node.given.index_fill(0, token, code), node.clues, thought.state)
+                yield self._node(
+                    score + alive, score + inherited, node.given.index_fill(0, token, code), node.clues, thought.state
+                )
 
     def _rereadings(self, node: Node) -> Iterator[Node]:
         scores = self.reading - self.reading.amax(1, keepdim=True)
@@ -124,7 +126,10 @@ class Tree(Searcher):
             if node.path_score + scores[rank] - REREADING_COST <= LEAST_SCORE:
                 return
             token, code = divmod(int(places[rank]), self.blank + 1)
-            clues, score = node.clues.index_fill(0, torch.tensor(token), code), node.path_score + float(scores[rank]) - REREADING_COST
+            clues, score = (
+                node.clues.index_fill(0, torch.tensor(token), code),
+                node.path_score + float(scores[rank]) - REREADING_COST,
+            )
             yield self._node(score, score, clues, clues, reread=rank + 1)
 
     def _node(

@@ -3,6 +3,7 @@
 import re
 import shutil
 import socket
+import time
 import urllib.error
 import urllib.request
 from urllib.parse import urlsplit
@@ -16,7 +17,7 @@ from path_fast.tasks import sudoku
 CHROMIUM, WIDTH = shutil.which("chromium") or shutil.which("chromium-browser"), 390
 HARD = "800000000003600000070090200050007000000045700000100030001000068008500010090000400"
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -94,8 +95,10 @@ def test_bad_input_gets_a_sentence_and_stays_text(page):
     expect(page.get_by_label("a.jpg", exact=True)).to_have_count(0)
 
 
-def test_a_solve_can_be_stopped(page):
-    result = solve(page, "2" + HARD[1:].replace("2", "0"))
+def test_a_solve_can_be_stopped(page, monkeypatch):
+    monkeypatch.setattr("path_fast.demo.sudoku.GLIMPSE_SECONDS", 0)
+    monkeypatch.setattr("path_fast.demo.sudoku.Solver._belief", lambda *_: time.sleep(1))
+    result = solve(page, HARD)
     result.to_have_value(re.compile("^Thinking"))
     press(page, "Stop")
     result.to_have_value(re.compile("^Stopped"))

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...settings import Settings, Share
 from ...tasks import Dice
 
-_MOST_WEIGHT = 1000
+_MOST_WEIGHT = 300
 
 
 class Noise(Settings):
