@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--painter", default="google/ddpm-cifar10-32")
     parser.add_argument("--runs", type=Path, required=True, help="folder for the pictures and the run")
     parser.add_argument("--out", type=Path, required=True, help="the results file; a picture goes beside it")
-    parser.add_argument("--puzzles", type=int, default=24)
+    parser.add_argument("--puzzles", type=int, default=32)
     args = parser.parse_args()
 
     write_pairs(pairs := args.runs / "negative")
