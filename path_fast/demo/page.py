@@ -81,7 +81,7 @@ def _sudoku_tab(solver: Solver) -> None:
     with gr.Row():
         picture, belief = (gr.Image(**_PANE) for _ in range(2))
     gr.Markdown(
-        "First the picture, then what the Thinker believes. There, clues are blue, guesses green, and digits that clash orange."
+        "First the picture, then what the Thinker believes. Clues are blue, guesses green, and clashes orange."
     )
 
     def generated(count: float) -> tuple[str, None]:
