@@ -27,54 +27,24 @@ def parts(out: Path, data: Path | None, on_gpu: bool) -> dict[str, list[list[obj
     pytest, path_fast = ([sys.executable, "-m", module] for module in ("pytest", "path_fast"))
     reads = ["--data", data] if data else []
     bench = [*pytest, "--benchmark-only", "-q", *([] if on_gpu else ["--quick"])]
-    tests = [
-        *pytest,
-        "-q",
-        "--timeout=120",
-        "tests/kernels",
-        "tests/engine/gpu",
-        "tests/sampling",
-        "tests/training/test_step.py",
-    ]
-    tests += [
-        "--ignore=tests/kernels/test_compile_ahead.py",
-        *([] if on_gpu else ["-k", "padding_is_small or resident"]),
-    ]
-    resident = "test_resident_kernel"  # its trap would end the process, so it has one of its own
+    tests = [*pytest, "-q", "--timeout=120", "--ignore=tests/kernels/test_compile_ahead.py"]
+    tests += ["tests/kernels", "tests/engine/gpu", "tests/sampling", "tests/training/test_step.py"]
+    resident = "tests/kernels/test_resident_kernel.py"  # its trap would end the process, so it has one of its own
+    by_card = [["-m", "not hopper"], ["-m", "hopper", f"--ignore={resident}"]] if on_gpu else [["-k", "padding"]]
+    tiny = [] if on_gpu else ["--model=sudoku-mini", "--batch=1", "--no-compare"]
+    speed = [f"bench/speed/test_{name}.py" for name in ("think", "painter", "solve", "training_step")]
     profile = [*path_fast, "profile", "--no-graphs", "--bare", "--n-sup=1"]
-    ncu = [
-        "ncu",
-        "--nvtx",
-        "--profile-from-start=off",
-        "--clock-control=none",
-        "--set=full",
-        "-c",
-        24,
-        "-f",
-        "-o",
-        out / "think",
-    ]
+    ncu = ["ncu", "--nvtx", "--profile-from-start=off", "--clock-control=none", "--set=full", "--launch-count=24", "-f"]
     run = out / "run"
     train = [*path_fast, "train", "sudoku-extreme-fast", "--out", run, *(reads if on_gpu else ["--smoke"])]
     return {
-        "tests": [[*tests, "-m", "not hopper"], [*tests, "-m", "hopper", f"--ignore=tests/kernels/{resident}.py"]]
-        if on_gpu
-        else [tests],
-        "tune": [
-            [*path_fast, "tune", "--json", *([] if on_gpu else ["--model=sudoku-mini", "--batch=1", "--no-compare"])]
-        ],
-        "speed": [
-            [
-                *bench,
-                *(f"bench/test_{name}.py" for name in ("think", "painter", "solve", "training_step")),
-                "--results",
-                out / "speed.json",
-            ]
-        ],
-        "ncu": [[*ncu, *profile] if on_gpu else profile],
+        "tests": [[*tests, *chosen] for chosen in by_card],
+        "tune": [[*path_fast, "tune", "--json", *tiny]],
+        "speed": [[*bench, *speed, "--results", out / "speed.json"]],
+        "ncu": [[*ncu, "-o", out / "think", *profile] if on_gpu else profile],
         "train": [[*train, *(["--resume"] if (run / "checkpoint.safetensors").exists() else [])]],
-        "curves": [[*bench, "bench/test_curves.py", "--long", *reads, "--curves", out / "curves-gpu.json"]],
-        "resident": [[*pytest, "-q", "--timeout=120", f"tests/kernels/{resident}.py"]],
+        "curves": [[*bench, "bench/accuracy/test_curves.py", "--long", *reads, "--curves", out / "curves-gpu.json"]],
+        "resident": [[*pytest, "-q", "--timeout=120", resident]],
     }
 
 
@@ -111,17 +81,12 @@ def main() -> None:
     for name, commands in parts(args.out, args.data, torch.cuda.is_available()).items():
         if name not in (args.only or [name]) or (done := args.out / f"{name}.done").exists():
             continue
-        began, log, report = (
-            time.monotonic(),
-            args.out / f"{name}.log",
-            args.out / "tune.json" if name == "tune" else None,
-        )
+        began, log = time.monotonic(), args.out / f"{name}.log"
+        report = args.out / "tune.json" if name == "tune" else None
         outcomes = [succeeds(command, log, report, began + SECONDS) for command in commands]
         done.touch() if all(outcomes) else failed.append(name)
-        print(
-            f"{name}: {'done' if all(outcomes) else f'not done, see {log}'}, {time.monotonic() - began:.0f} s",
-            flush=True,
-        )
+        verdict = "done" if all(outcomes) else f"not done, see {log}"
+        print(f"{name}: {verdict}, {time.monotonic() - began:.0f} s", flush=True)
     sys.exit(bool(failed))
 
 

@@ -17,7 +17,7 @@ from torch.utils.benchmark import Timer
 
 import path_fast
 from bench import records
-from bench.cpu import results
+from bench.speed.cpu import results
 
 ON_GPU = torch.cuda.is_available()
 BASELINE = "baseline"
@@ -28,7 +28,7 @@ _cpu_rows: list[dict[str, Any]] = []
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--results", type=Path, help="write the closing table to this JSON file")
     parser.addoption(
-        "--cpu-results", type=Path, help="write the rows of bench/cpu there, in place of those of the same work"
+        "--cpu-results", type=Path, help="write the rows of bench/speed/cpu there, in place of those of the same work"
     )
     parser.addoption("--quick", action="store_true", help="one turn of each CPU benchmark, only to see that it runs")
     group = parser.getgroup("curves", "the compute-versus-accuracy curves")

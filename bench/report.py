@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from bench.cpu import results as cpu_results
+from bench.speed.cpu import results as cpu_results
 from path_fast.evaluation.statistics import shown
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -129,10 +129,16 @@ def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
         return texts
 
     table = tabulate(list(map(cells, accuracy["trials"])), "keys", tablefmt="github", disable_numparse=True)
-    sections = [f"## Accuracy on {where}", _source(accuracy, name), table]
+    sections = [
+        f"## Accuracy on {where}",
+        f"{_source(accuracy, name)} A row that names no model is of `sudoku-path`.",
+        table,
+    ]
     for row in accuracy["trials"]:
-        if within := row.get("solved_within_steps"):
-            sections.append(f"In that search of {row['puzzles']}, a puzzle took {row['mean_steps']} steps on average.")
+        if row["puzzles"] == EXTREME and (within := row.get("solved_within_steps")):
+            sections.append(
+                f"On {row['puzzles']} with {row['trial']}, a search took {row['mean_steps']} steps on average."
+            )
             sections.append(_table([("solved", *within.values())], "ended within supervision steps", *within))
     return sections
 
@@ -250,7 +256,7 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
 
 def main() -> None:
     found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
-    sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](benchmarks.md) gives the method."]
+    sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](../bench/README.md) gives the method."]
     sections += cpu_speed_sections(found["speed-cpu.json"], found["accuracy-cpu.json"])
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))

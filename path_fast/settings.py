@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Collection
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
@@ -28,6 +29,7 @@ class Plugin(Settings):
     """
 
     home: ClassVar[str]
+    subpackages: ClassVar[tuple[str, ...]] = ()  # of `home`, whose modules count as its own
     kind: str = ""
 
     @model_validator(mode="wrap")
@@ -40,8 +42,8 @@ class Plugin(Settings):
 
     @classmethod
     def _member(cls, kind: str, trusted: Collection[str] | None) -> type["Plugin"]:
-        name = kind if ":" in kind else f"{cls.home}.{kind.replace('-', '_')}:{kind.title().replace('-', '')}"
-        if ":" in kind or not _is_built_in(cls.home, kind):
+        name = kind if ":" in kind else cls._built_in(kind)
+        if ":" in kind or not name:
             points = entry_points(group=f"path_fast.{cls.home.rpartition('.')[2]}")
             if registered := [point.value for point in points if kind in (point.name, point.value)]:
                 name = registered[0]
@@ -60,6 +62,11 @@ class Plugin(Settings):
             raise ValueError(f"{kind!r} is not a subclass of {cls.__name__}")
         return member
 
-
-def _is_built_in(home: str, kind: str) -> bool:
-    return kind.replace("-", "_") in (module.name for module in pkgutil.iter_modules(sys.modules[home].__path__))
+    @classmethod
+    def _built_in(cls, kind: str) -> str:
+        """As "module:Class", or empty."""
+        module, folder = kind.replace("-", "_"), Path(sys.modules[cls.home].__path__[0])
+        for place in ((), *((name,) for name in cls.subpackages)):
+            if module in (each.name for each in pkgutil.iter_modules([str(folder.joinpath(*place))])):
+                return f"{'.'.join([cls.home, *place, module])}:{kind.title().replace('-', '')}"
+        return ""

@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("path_fast/assets/*/README.md")]
-PROMISED = re.findall(r"^\| `(path_fast[\w.]*)` \| (.*) \|$", (ROOT / "docs/formats.md").read_text("utf-8"), re.M)
+PAGES = [
+    *ROOT.glob("*.md"),
+    *(page for at in ("docs", "bench", "kernels", "path_fast/assets") for page in (ROOT / at).rglob("*.md")),
+]
+PROMISED = re.findall(r"^\| `(path_fast[\w.]*)` \| (.*) \|$", (ROOT / "docs/reference.md").read_text("utf-8"), re.M)
 
 
 def prose(page):

@@ -39,7 +39,7 @@ def diagnose(
         if importlib.util.find_spec("matplotlib") is None:
             raise ValueError("the figures take `pip install matplotlib`")
         from ..diagnostics import diagnosis
-        from ..diagnostics.subject import Sitting, Subject
+        from ..diagnostics.subject import Subject, TestSet
         from ..training.trained import Trained
 
         models = [
@@ -60,7 +60,7 @@ def diagnose(
             for suffix in () if cause else (".json", ".png"):
                 check_target(out / f"{name}{suffix}", overwrite)
 
-        sitting = Sitting(first.task.exam(first.data, "test"), limit or usual, batch or usual, seed)
+        test_set = TestSet(first.task.exam(first.data, "test"), limit or usual, batch or usual, seed)
         out.mkdir(parents=True, exist_ok=True)
         about = {"folders": [str(model.folder) for model in models], "device": place.type}
         about["dtype"] = str(precision).removeprefix("torch.")
@@ -70,5 +70,5 @@ def diagnose(
             if cause:
                 typer.echo(f"{name} is left out: {cause}", err=True)
                 continue
-            diagnosis.write(name, subjects, sitting, about, out)
+            diagnosis.write(name, subjects, test_set, about, out)
             typer.echo(f"{out / name}.png, {out / name}.json")

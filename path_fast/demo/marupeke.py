@@ -12,8 +12,8 @@ from torch import Tensor
 from .._shipped import ASSETS
 from ..engine.breadth import Convergence
 from ..interop import TRM
-from ..tasks.marupeke._generator import Grade, generate
-from ..tasks.marupeke._rules import BLACK, EMPTY, MARK_O, MARK_X, triples
+from ..tasks.symbols.marupeke._generator import Grade, generate
+from ..tasks.symbols.marupeke._rules import BLACK, EMPTY, MARK_O, MARK_X, triples
 
 SIDE, CELL = 8, 54  # cells, and pixels of each
 FRAME_SECONDS, MOST_FRAMES = 0.08, 40

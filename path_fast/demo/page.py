@@ -80,9 +80,7 @@ def _sudoku_tab(solver: Solver) -> None:
     status = gr.Textbox(label="Result", interactive=False, lines=4)
     with gr.Row():
         picture, belief = (gr.Image(**_PANE) for _ in range(2))
-    gr.Markdown(
-        "First the picture, then what the Thinker believes. Clues are blue, guesses green, and clashes orange."
-    )
+    gr.Markdown("First the picture, then what the Thinker believes. Clues are blue, guesses green, and clashes orange.")
 
     def generated(count: float) -> tuple[str, None]:
         digits = sudoku.to_text(sudoku.generate(1, int(count), random.getrandbits(32))[0]).replace("0", ".")

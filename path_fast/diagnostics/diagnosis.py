@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from .._files import staging
 from . import ablations, figures, probe, recovery
-from .subject import Row, Sitting, Subject
+from .subject import Row, Subject, TestSet
 from .violations import violations
 
 FORMAT_VERSION = 1
@@ -35,21 +35,21 @@ def unfit(name: str, subject: Subject) -> str | None:
 
 
 @torch.no_grad()
-def write(name: str, subjects: Sequence[Subject], sitting: Sitting, about: Row, folder: Path) -> None:
+def write(name: str, subjects: Sequence[Subject], test_set: TestSet, about: Row, folder: Path) -> None:
     """`name`.json and `name`.png, for those of the models that it suits. `about` goes into the JSON."""
     (measure, draw), began = DIAGNOSTICS[name], time.perf_counter()
-    subjects, count = [subject for subject in subjects if not unfit(name, subject)], sum(map(len, sitting.batches()))
-    torch.manual_seed(sitting.seed)
-    measured = ({"model": subject.name} | row for subject in subjects for row in measure(subject, sitting))
+    subjects, count = [subject for subject in subjects if not unfit(name, subject)], sum(map(len, test_set.batches()))
+    torch.manual_seed(test_set.seed)
+    measured = ({"model": subject.name} | row for subject in subjects for row in measure(subject, test_set))
     rows = list(tqdm(measured, name, unit=" settings", leave=False, disable=None))
     efforts = {each.name: each.effort.model_dump() | {"steps": each.steps} for each in subjects}
-    report = {"format_version": FORMAT_VERSION, "diagnostic": name, **about, "split": sitting.exam.name}
-    report |= {"puzzles": count, "seed": sitting.seed, "effort": efforts}
+    report = {"format_version": FORMAT_VERSION, "diagnostic": name, **about, "split": test_set.exam.name}
+    report |= {"puzzles": count, "seed": test_set.seed, "effort": efforts}
     report |= {"seconds": round(time.perf_counter() - began, 1), "rows": rows}
 
     figure = Figure(layout="constrained")
     draw(figure, rows)
-    figure.suptitle(f"{count} of {sitting.exam.name}", fontsize="medium", wrap=True)
+    figure.suptitle(f"{count} of {test_set.exam.name}", fontsize="medium", wrap=True)
     with staging(folder) as scratch:
         (scratch / f"{name}.json").write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
         figure.savefig(scratch / f"{name}.png", dpi=110)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..reference import State, Thinker, ThinkerOutput
 from ..sampling.thinking import stepwise
 from ..tasks.sudoku import Sudoku
-from .subject import Row, Sitting, Subject, interval
+from .subject import Row, Subject, TestSet, interval
 
 _MOST_EXAMPLES = 100_000  # tokens of y that the probe is fitted to
 _WEIGHT_DECAY = 1e-4
@@ -22,12 +22,12 @@ def unfit(subject: Subject) -> str | None:
     return None
 
 
-def probe(subject: Subject, sitting: Sitting) -> Iterator[Row]:
+def probe(subject: Subject, test_set: TestSet) -> Iterator[Row]:
     """A row for each think. The probe is fitted on training puzzles, and its labels are the model's own pictures."""
     task, thinker = subject.task, subject.pipe.thinker
     assert isinstance(task, Sudoku)
     read, grids = task.reader(), task.exam_grids(subject.data, "test")[1]
-    linear = fit(*_examples(subject, sitting._replace(exam=task.exam(subject.data, "train")), read), task.side)
+    linear = fit(*_examples(subject, test_set._replace(exam=task.exam(subject.data, "train")), read), task.side)
     readings: list[Tensor] = []  # of a batch's thinks: (rows, recursions, cells)
 
     def think(c: Tensor, state: State | None, n_sup: int) -> ThinkerOutput:
@@ -39,13 +39,13 @@ def probe(subject: Subject, sitting: Sitting) -> Iterator[Row]:
 
     def mark(numbers: Tensor) -> list[tuple[Tensor, Tensor]]:
         readings.clear()
-        painted, blank = read(subject.solve(sitting, numbers, think=think)), grids[numbers, :1] == 0
+        painted, blank = read(subject.solve(test_set, numbers, think=think)), grids[numbers, :1] == 0
         right = [((each == painted[:, None]) & blank).sum(2) / blank.sum(2) for each in readings]
         broken = [[task.marks(grids[numbers], one)["violations"] for one in each.unbind(1)] for each in readings]
         return [(shares, torch.stack(counts, dim=1)) for shares, counts in zip(right, broken, strict=True)]
 
     steps, a_step = [step for step, n in enumerate(subject.schedule.thinks) if n], thinker.h_cycles * thinker.l_cycles
-    for step, *parts in zip(steps, *map(mark, sitting.batches()), strict=True):
+    for step, *parts in zip(steps, *map(mark, test_set.batches()), strict=True):
         right, broken = map(torch.cat, zip(*parts, strict=True))
         rise, setback = broken.amax(1) - broken[:, 0], (broken - broken.cummin(1).values).amax(1)
         yield {
@@ -88,9 +88,9 @@ def fit(vectors: Tensor, digits: Tensor, classes: int) -> nn.Linear:
     return linear.requires_grad_(False)
 
 
-def _examples(subject: Subject, sitting: Sitting, read: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+def _examples(subject: Subject, test_set: TestSet, read: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
     """Tokens of y after each supervision step, and the digit that was painted on each one's cell in the end."""
-    batches, vectors, digits = sitting.batches(), [], []
+    batches, vectors, digits = test_set.batches(), [], []
     share = _MOST_EXAMPLES / (sum(map(len, batches)) * sum(subject.schedule.thinks))
     places: list[Tensor] = []
 
@@ -100,7 +100,7 @@ def _examples(subject: Subject, sitting: Sitting, read: Callable[[Tensor], Tenso
         vectors.append(y.flatten(0, 1)[places[-1]].float())
 
     for numbers in batches:
-        painted = read(subject.solve(sitting, numbers, think=stepwise(subject.pipe.thinker, keep)))
+        painted = read(subject.solve(test_set, numbers, think=stepwise(subject.pipe.thinker, keep)))
         digits.append(painted.flatten()[torch.cat(places)])
         places.clear()
     return torch.cat(vectors), torch.cat(digits).to(vectors[0].device)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..tasks.sudoku import Sudoku
-from .subject import Row, Sitting, Subject, interval
+from .subject import Row, Subject, TestSet, interval
 
 KINDS = ("local", "global")
 _POINTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # of sampling
@@ -36,18 +36,18 @@ def with_mistakes(grids: Tensor, regions: Tensor, kind: str, count: int, generat
     return torch.where(possible & (ranks < count), wrong, solutions)
 
 
-def recovery(subject: Subject, sitting: Sitting) -> Iterator[Row]:
-    task, batches = subject.task, sitting.batches()
+def recovery(subject: Subject, test_set: TestSet) -> Iterator[Row]:
+    task, batches = subject.task, test_set.batches()
     assert isinstance(task, Sudoku)
     grids = task.exam_grids(subject.data, "test")[1][torch.cat(batches)]
     font, read, solutions = task.font(subject.data, "test"), task.reader(), grids[:, 1]
     counts = [2**power for power in range(int((grids[:, 0] == 0).sum(1).max()).bit_length())]
     for kind, count in itertools.product(KINDS, counts):
-        generator = torch.Generator().manual_seed(sitting.seed)
+        generator = torch.Generator().manual_seed(test_set.seed)
         drafts = with_mistakes(grids, task.regions(), kind, count, generator)
         glyphs, spoilt = torch.randint(2**31, drafts.shape, generator=generator), drafts != solutions
         for skipped in sorted({int(point * subject.steps) for point in _POINTS}):
-            painted = (subject.solve(sitting, n, draft=(font.draw(drafts[n], glyphs[n]), skipped)) for n in batches)
+            painted = (subject.solve(test_set, n, draft=(font.draw(drafts[n], glyphs[n]), skipped)) for n in batches)
             answers = torch.cat([*map(read, painted)])
             yield {
                 "kind": kind,

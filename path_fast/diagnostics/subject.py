@@ -20,7 +20,7 @@ from ..training.trained import Trained
 Row = dict[str, Any]
 
 
-class Sitting(NamedTuple):
+class TestSet(NamedTuple):
     """The puzzles that every model of a diagnosis is set."""
 
     exam: Exam
@@ -55,17 +55,17 @@ class Subject:
             self.schedule: Schedule = self.pipe.make_schedule(effort.schedule or "standard", effort.steps, effort.n_sup)
             self.name, self.steps, self.n_sup = "PaTh", self.schedule.steps, effort.n_sup or self.pipe.thinker.n_sup
 
-    def trace(self, sitting: Sitting, numbers: Tensor, **changes: Any) -> Iterator[Moment]:
+    def trace(self, test_set: TestSet, numbers: Tensor, **changes: Any) -> Iterator[Moment]:
         """With the noise that `path-fast eval` gives these puzzles. `changes` are keywords of `PaThPipeline.trace`."""
-        puzzles = torch.stack([*map(sitting.exam.puzzle, numbers.tolist())])
-        noise = [torch.Generator().manual_seed(zlib.crc32(f"{sitting.seed} {n}".encode())) for n in numbers.tolist()]
+        puzzles = torch.stack([*map(test_set.exam.puzzle, numbers.tolist())])
+        noise = [torch.Generator().manual_seed(zlib.crc32(f"{test_set.seed} {n}".encode())) for n in numbers.tolist()]
         if self.pipe is None:
             return self._trace(puzzles, noise, **changes)
         usual = {"schedule": self.schedule, "generator": noise}
         return self.pipe.trace(puzzles, **usual | changes)
 
-    def solve(self, sitting: Sitting, numbers: Tensor, **changes: Any) -> Tensor:
-        return self.finished(deque(self.trace(sitting, numbers, **changes), maxlen=1)[0].x_t)
+    def solve(self, test_set: TestSet, numbers: Tensor, **changes: Any) -> Tensor:
+        return self.finished(deque(self.trace(test_set, numbers, **changes), maxlen=1)[0].x_t)
 
     def finished(self, x: Tensor) -> Tensor:
         return x if objects_of(self.task) else x.clamp(0, 1)

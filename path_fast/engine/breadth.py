@@ -19,16 +19,16 @@ class Starts(NamedTuple):
 
     answers: Tensor  # a symbolic model's logits, or painted pictures
     guesses: Tensor  # the Thinker's likeliest output for each token
-    unrest: Tensor  # how much its logits still moved
+    residuals: Tensor  # how much its logits still moved
 
     def choose(self, by: Choice = "convergence") -> Tensor:
         """The number of a start for each puzzle. A vote is on whole grids, and convergence breaks its ties."""
         if by not in ("convergence", "vote"):
             raise ValueError(f"a start is chosen by 'convergence' or by 'vote', not by {by!r}")
         if by == "convergence":
-            return self.unrest.argmin(1)
+            return self.residuals.argmin(1)
         votes = torch.stack([(self.guesses == one[:, None]).all(2).sum(1) for one in self.guesses.unbind(1)], dim=1)
-        return self.unrest.masked_fill(votes < votes.amax(1, keepdim=True), torch.inf).argmin(1)
+        return self.residuals.masked_fill(votes < votes.amax(1, keepdim=True), torch.inf).argmin(1)
 
     def best(self, by: Choice = "convergence") -> Tensor:
         chosen = self.choose(by)

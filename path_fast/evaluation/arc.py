@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..tasks import DataError
-from ..tasks.dataset import Metadata
+from ..tasks.symbols.dataset import Metadata
 
 ATTEMPTS = (1, 2)
 SIDE, FIRST_COLOUR = 30, 2  # the tokens before it are padding and the end of a row or column

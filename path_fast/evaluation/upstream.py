@@ -9,8 +9,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..interop import TRM
-from ..tasks.dataset import Metadata, marks, read_split
 from ..tasks.protocol import Split
+from ..tasks.symbols.dataset import Metadata, marks, read_split
 from .arc import Ballot
 from .statistics import reported
 

@@ -54,10 +54,10 @@ class TRM(reference.TRM):
     ) -> Starts:
         """Think about each puzzle from `breadth` starts. `.best("convergence")` or `.best("vote")` gives its logits."""
         require_positive(n_sup=(n_sup := self.thinker.n_sup if n_sup is None else n_sup))
-        unrest = Convergence()
+        convergence = Convergence()
         for out in itertools.islice(self.deepen(inputs, breadth, puzzle_ids=puzzle_ids), n_sup):
-            unrest.see(out.logits)
-        return unrest.starts(out.logits, breadth)
+            convergence.see(out.logits)
+        return convergence.starts(out.logits, breadth)
 
     @torch.no_grad()
     def search(

@@ -183,15 +183,15 @@ class PaThPipeline(DiffusionPipeline):
             raise ValueError("breadth compares equally long starts, so it takes no adaptive schedule and no search")
         puzzles = puzzles_for(self.steering, puzzles)
         check_generators(generator, len(puzzles))
-        rows, unrest = widened(puzzles, breadth), Convergence()
+        rows, convergence = widened(puzzles, breadth), Convergence()
         if isinstance(generator, list):
             generator = [one for one in generator for _ in range(breadth)]
         (out,) = self._stream(
-            [(rows, generator)], schedule, guidance_scale, with_breadth(self.thinker, breadth, unrest)
+            [(rows, generator)], schedule, guidance_scale, with_breadth(self.thinker, breadth, convergence)
         )
         if not len(rows):
-            unrest.see(out.images.new_empty(0, self.steering.encoder.length, self.steering.config.out_features))
-        return unrest.starts(out.images, breadth)
+            convergence.see(out.images.new_empty(0, self.steering.encoder.length, self.steering.config.out_features))
+        return convergence.starts(out.images, breadth)
 
     @torch.no_grad()
     def trace(

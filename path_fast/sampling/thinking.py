@@ -55,9 +55,9 @@ def stepwise(thinker: Thinker, see: Callable[[ThinkerOutput], None]) -> Think:
     return think
 
 
-def with_breadth(thinker: Thinker, breadth: int, unrest: Convergence) -> Think:
+def with_breadth(thinker: Thinker, breadth: int, convergence: Convergence) -> Think:
     """For a batch that has `breadth` rows a puzzle."""
-    think = stepwise(thinker, lambda thought: unrest.see(thought.logits))
+    think = stepwise(thinker, lambda thought: convergence.see(thought.logits))
     return lambda c, state, n_sup: think(c, state or scattered(thinker, c, breadth), n_sup)
 
 

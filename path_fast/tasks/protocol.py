@@ -45,6 +45,7 @@ class Layout(NamedTuple):
 
 class Task(Plugin):
     home: ClassVar[str] = __package__
+    subpackages = ("pictures", "symbols")
     judged_by_rules: ClassVar[bool] = False  # "puzzle_accuracy" needs no solution, so a solver could check it too
 
     @abstractmethod

@@ -12,7 +12,7 @@ from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
 from .loop import Run
 from .recipe import Recipe, Table, kinds_in, overridden
-from .record import Options, Position, Record, RunError, Stint
+from .record import Invocation, Options, Position, Record, RunError
 from .team import joined
 from .trained import Trained
 
@@ -63,7 +63,7 @@ def train(
             record.stints = earlier.stints
             if checkpoint or (not earlier.complete and list(earlier.recipe["stages"]) == list(recipe.stages)):
                 record.position = _carried_over(earlier, recipe)
-        record.stints.append(Stint.starting(command, data, team))
+        record.stints.append(Invocation.starting(command, data, team))
 
         torch.backends.cudnn.benchmark = True
         run = Run(recipe, record, data, team, options.backend, options.graphs)

@@ -29,7 +29,7 @@ class Position(BaseModel):
     seconds: float = 0
 
 
-class Stint(BaseModel):
+class Invocation(BaseModel):
     """One command that worked on the weights."""
 
     command: str
@@ -63,7 +63,7 @@ class Record(BaseModel):
     made_up: bool = False  # the data was
     options: Options | None = None  # the first release stored none
     position: Position = Position()
-    stints: list[Stint] = []
+    stints: list[Invocation] = []
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
 
     @classmethod

@@ -1,5 +1,6 @@
 import json
 
+import manual
 import numpy as np
 import pytest
 import torch
@@ -11,7 +12,7 @@ from typer.testing import CliRunner
 import path_fast
 from path_fast.evaluation.arc import Ballot
 from path_fast.tasks import Data, DataError, Dice
-from path_fast.tasks.dataset import Dataset
+from path_fast.tasks.symbols.dataset import Dataset
 
 CPU = torch.device("cpu")
 
@@ -37,17 +38,15 @@ def run(*arguments):
     return CliRunner().invoke(app, [*map(str, arguments)])
 
 
-def test_it_learns_what_only_a_puzzles_identifier_tells(tmp_path):
+def test_it_learns_what_only_a_puzzles_identifier_tells(tmp_path, monkeypatch):
     for seed, split in enumerate(("train", "test")):
         inputs = np.random.default_rng(seed).integers(1, 5, (200, 6))
         labels = inputs * (np.arange(6) < 5)  # the last does not count
         labels[:100, 0], labels[100:, 0] = 1, 2
         write(tmp_path / "data" / split, inputs, labels, [1, 2], [0, 100, 200])
     short = ["--set", "stages.thinker.steps=120", "--set", "model.n_sup=1", "--set", "model.h_cycles=1"]
-    assert (
-        run("train", "trm-dataset-mini", "--data", tmp_path / "data", "--out", tmp_path / "run", *short).exit_code == 0
-    )
-    ours = json.loads(run("eval", tmp_path / "run", "--json").stdout)["metrics"]
+    monkeypatch.chdir(tmp_path)
+    ours = json.loads(manual.follow("training.md", "A data set folder", train=short, eval=["--json"])[-1])["metrics"]
     checkpoint = tmp_path / "run" / "model" / "model.safetensors"
     upstream = json.loads(run("eval", checkpoint, "--data", tmp_path / "data", "--json").stdout)["metrics"]
     assert ours["puzzle_accuracy"] == upstream["exact_accuracy"]

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import manual
 import numpy as np
 import onnx
 import onnxruntime
@@ -45,6 +46,20 @@ def test_a_model_around_the_thinker_still_gets_named_fields_when_it_is_exported(
 
     model, c = Around(), torch.randn(2, 5, 32)
     torch.testing.assert_close(torch.export.export(model, (c,)).module()(c), model(c), atol=2e-5, rtol=0)
+
+
+def test_the_manuals_recipes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path_fast.TRM(7, **SMALL).save("model.safetensors")
+    exec(manual.code("use.md", "Deploy", "python"), names := {})
+    torch.testing.assert_close(names["logits"], names["trm"](names["inputs"]).logits, atol=2e-5, rtol=0)
+    manual.follow("use.md", "Deploy")
+    assert [each.name for each in onnxruntime.InferenceSession("step.onnx").get_inputs()] == [
+        "inputs",
+        "y",
+        "z",
+        "fresh",
+    ]
 
 
 def converted(source, tmp_path):

@@ -38,7 +38,7 @@ def test_unrest_is_the_mean_change_of_the_logits_over_the_last_three_steps():
     logits = [out.logits for out in itertools.islice(model.deepen(puzzles, 3), 6)]
     torch.manual_seed(1)
     expected = sum((logits[step] - logits[step - 1]).norm(dim=2).mean(1) for step in (3, 4, 5)) / 3
-    torch.testing.assert_close(model.explore(puzzles, 3, n_sup=6).unrest, expected.view(2, 3))
+    torch.testing.assert_close(model.explore(puzzles, 3, n_sup=6).residuals, expected.view(2, 3))
 
 
 def test_a_pipelines_starts_are_solves_from_their_own_noise():

@@ -4,9 +4,11 @@ from safetensors.torch import load_file
 from support import BACKENDS
 
 import path_fast
+from path_fast._shipped import located
 from path_fast.engine.self_check import relative_error
 from path_fast.reference import painter
-from path_fast.tasks import sudoku
+from path_fast.tasks import Data, sudoku
+from path_fast.training.trained import Trained
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,16 @@ def test_flops_follow_the_authors_count(pipe):
     assert pipe.flops("standard").authors == pytest.approx(16.08e12, rel=1e-3)
     assert pipe.flops("efficient").authors == pytest.approx(13.71e12, rel=1e-3)
     assert pipe.flops("standard", batch=256).executed == pytest.approx(8.25e12, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("sudoku-search", 1), ("sudoku-path", 0.75), ("sudoku-mini", 0.75), ("marupeke-mini", 0.5)]
+)
+def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, least):
+    trained = Trained(located(name))
+    trained.data = Data(made_up=True)
+    result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=4, batch=4, seed=0)
+    assert result["metrics"]["puzzle_accuracy"]["value"] >= least
 
 
 @pytest.mark.gpu

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 
 from path_fast.tasks import Data, DataError
-from path_fast.tasks.maze import Maze
-from path_fast.tasks.maze._drawing import sheet
-from path_fast.tasks.queens import Queens
+from path_fast.tasks.pictures.maze import Maze
+from path_fast.tasks.pictures.maze._drawing import sheet
+from path_fast.tasks.pictures.queens import Queens
 
 arrow = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")

@@ -1,20 +1,16 @@
 import json
 import math
 import multiprocessing
-import re
-import shlex
 import sys
-from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import torch
-from commands import app
-from typer.testing import CliRunner
 
 from path_fast.evaluation import grouped, over_tries, summarise
 from path_fast.tasks import Data, DataError, Exam, _cache, generated, pairs
-from path_fast.tasks.maze import Maze
+from path_fast.tasks.pictures.maze import Maze
 
 TINY = {"shapes": ["square"], "sizes": [5], "pixels": 16}
 
@@ -69,16 +65,12 @@ def test_tries_and_groups():
 
 
 def test_the_example_of_the_docs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "own-task.md").read_text(encoding="utf-8")
-    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)))  # the first of each language
-    (tmp_path / "latin.py").write_text(blocks["python"])
-    (tmp_path / "latin.toml").write_text(blocks["toml"])
+    section = ("tasks.md", "Add your own task")
+    (tmp_path / "latin.py").write_text(manual.code(*section, "python"))
+    (tmp_path / "latin.toml").write_text(manual.code(*section, "toml"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    for line in blocks["sh"].splitlines():
-        result = CliRunner().invoke(app, shlex.split(line.removeprefix("python -m path_fast")), catch_exceptions=False)
-        assert result.exit_code == 0, result.stderr
-    assert {"clues_kept", "puzzle_accuracy@2"} < set(json.loads(result.stdout)["metrics"])
+    assert {"clues_kept", "puzzle_accuracy@2"} < set(json.loads(manual.follow(*section)[-1])["metrics"])
 
     task = sys.modules.pop("latin").Latin()
     facts = task.generate("test", range(1))[0].facts

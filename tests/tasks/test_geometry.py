@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from marking import examples, marks, rngs
 from PIL import Image, ImageDraw
 
-from path_fast.tasks._points import as_points, drawn
-from path_fast.tasks.polygon import Polygon
-from path_fast.tasks.polygon._search import area, polygons
-from path_fast.tasks.square import Square
-from path_fast.tasks.steiner import Steiner
-from path_fast.tasks.steiner._search import junctions, length, spanning_edges
+from path_fast.tasks.pictures._points import as_points, drawn
+from path_fast.tasks.pictures.polygon import Polygon
+from path_fast.tasks.pictures.polygon._search import area, polygons
+from path_fast.tasks.pictures.square import Square
+from path_fast.tasks.pictures.steiner import Steiner
+from path_fast.tasks.pictures.steiner._search import junctions, length, spanning_edges
 
 
 def is_simple(points, order):

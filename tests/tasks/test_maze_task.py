@@ -9,9 +9,9 @@ from marking import FULL_MARKS, examples, marks, rngs
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 
-from path_fast.tasks.maze import Maze
-from path_fast.tasks.maze._carving import CARVERS, hardest_path
-from path_fast.tasks.maze._lattice import lattice
+from path_fast.tasks.pictures.maze import Maze
+from path_fast.tasks.pictures.maze._carving import CARVERS, hardest_path
+from path_fast.tasks.pictures.maze._lattice import lattice
 
 SHAPES = Maze().shapes
 

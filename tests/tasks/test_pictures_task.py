@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from path_fast.tasks import Data, DataError, Dice
-from path_fast.tasks.pictures import Pictures
+from path_fast.tasks.pictures.folder import Pictures
 
 TASK, CPU = Pictures(pixels=16, grid=4), torch.device("cpu")
 

@@ -10,9 +10,9 @@ from marking import FULL_MARKS, examples, marks, rngs
 from scipy import ndimage
 
 from path_fast.tasks import Data, DataError
-from path_fast.tasks.queens import Queens
-from path_fast.tasks.queens._boards import solutions
-from path_fast.tasks.queens._reader import read_boards
+from path_fast.tasks.pictures.queens import Queens
+from path_fast.tasks.pictures.queens._boards import solutions
+from path_fast.tasks.pictures.queens._reader import read_boards
 
 STRIPES = ["AAAA", "BBBB", "CCCC", "DDDD"]  # it has two solutions
 

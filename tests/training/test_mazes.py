@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from path_fast.tasks import Data, Dice
-from path_fast.tasks.maze_symbols import OPEN, PATH, WALL, MazeSymbols, _mazes
+from path_fast.tasks.symbols.maze_symbols import OPEN, PATH, WALL, MazeSymbols, _mazes
 
 
 @pytest.mark.parametrize("source", ["made up", "public"])

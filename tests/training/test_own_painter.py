@@ -1,5 +1,7 @@
 import json
+import shutil
 
+import manual
 import pytest
 import torch
 from commands import app
@@ -25,15 +27,15 @@ def painter(tmp_path):
     return tmp_path / "painter"
 
 
-def test_the_manuals_recipe_steers_a_diffusers_folder_as_it_is(tmp_path, painter):
+def test_the_manuals_recipe_steers_a_diffusers_folder_as_it_is(tmp_path, monkeypatch, painter):
     (pairs := tmp_path / "pairs").mkdir()
     for number in range(6):
         (puzzle := Image.effect_noise((40, 40), 50).convert("RGB")).save(pairs / f"{number}.png")
         ImageOps.invert(puzzle).save(pairs / f"{number}_solution.png")
     short = ("--set", "stages.steering.steps=3", "--set", "effort.steps=2")
-    assert (
-        run("train", "steer", "--painter", painter, "--data", pairs, "--out", tmp_path / "run", *short).exit_code == 0
-    )
+    shutil.copytree(pairs, tmp_path / "new", ignore=shutil.ignore_patterns("*_solution.png"))
+    monkeypatch.chdir(tmp_path)
+    manual.follow("training.md", "Steer a pretrained Painter", train=("--painter", str(painter), *short))
     pipe, theirs = path_fast.load_checkpoint(tmp_path / "run"), DDPMPipeline.from_pretrained(painter)
     assert (pipe.steering.picture_shape, tuple(pipe.steering.config.pixel_range)) == ((1, 16, 16), (-1, 1))
     assert pipe.scheduler.config.prediction_type == "epsilon"
@@ -43,7 +45,6 @@ def test_the_manuals_recipe_steers_a_diffusers_folder_as_it_is(tmp_path, painter
 
     painter.rename(tmp_path / "gone")
     assert json.loads(run("eval", tmp_path / "run", "--json").stdout)["evaluated"] > 0
-    assert run("paint", tmp_path / "run", pairs / "0.png", "--out", tmp_path / "answers").exit_code == 0
     with Image.open(tmp_path / "answers" / "0.png") as answer:
         assert answer.size == (40, 40)
 

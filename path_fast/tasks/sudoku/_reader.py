@@ -1,4 +1,4 @@
-"""Reads puzzle files, a line at a time. docs/puzzles.md lists the forms."""
+"""Reads puzzle files, a line at a time. docs/solve.md lists the forms."""
 
 import io
 import itertools

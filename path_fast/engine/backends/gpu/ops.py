@@ -17,6 +17,11 @@ _CORE = "Tensor[] weights, Tensor? cos, Tensor? sin, float eps, float step_size,
 _KERNELS = "str backend, str? attention"
 
 
+def _split(arguments: Sequence[Any]) -> tuple[Core, Sequence[Any]]:
+    """A schema has no named tuples, so a `Core` travels as its fields, and the choice of kernels follows them."""
+    return Core(*arguments[: len(Core._fields)]), arguments[len(Core._fields) :]
+
+
 def update(core: Core, state: Tensor, injection: Tensor, backend: str, attention: str | None) -> Tensor:
     """`network(state, injection, rope)`, with a gradient if one is wanted."""
     x, weights = state + injection, [weight.to(state.dtype) for weight in core.weights]
@@ -38,10 +43,10 @@ def rounds(
     from .recursion import recurse
     from .thinker_check import checked_plan
 
-    core = Core(*rest[:-3])
+    core, kernels = _split(rest)
     y, z = (tensor.clone(memory_format=torch.contiguous_format) for tensor in (y, z))
     with torch.cuda.device_of(c), torch.autocast(c.device.type, enabled=False):
-        recurse(core, checked_plan(core, c, *rest[-3:]), dense(c), y, z, count, l_cycles, h_weights, seed)
+        recurse(core, checked_plan(core, c, *kernels), dense(c), y, z, count, l_cycles, h_weights, seed)
     return y, z
 
 
@@ -60,9 +65,9 @@ def _network(x: Tensor, state: Tensor | None, seed: Tensor | None, taped: bool, 
     from .gradients import forward
     from .thinker_check import checked_plan
 
-    core = Core(*rest[:-2])
+    core, (backend, attention) = _split(rest)
     with torch.cuda.device_of(x), torch.autocast(x.device.type, enabled=False):
-        plan = checked_plan(core, x, rest[-2], rest[-1], backward=taped)
+        plan = checked_plan(core, x, backend, attention, backward=taped)
         return forward(core, plan, dense(x), None if state is None else dense(state), seed, taped)
 
 
@@ -93,9 +98,9 @@ def _network_backward(grad: Tensor, x: Tensor, tape: list[Tensor], *rest: Any) -
     from .gradients import backward
     from .plan import plan_for
 
-    core = Core(*rest[:-2])
+    core, (backend, attention) = _split(rest)
     with torch.cuda.device_of(x), torch.autocast(x.device.type, enabled=False):
-        return backward(core, plan_for(core, x, *rest[-2:]), dense(x), tape, dense(grad))
+        return backward(core, plan_for(core, x, backend, attention), dense(x), tape, dense(grad))
 
 
 @_network_backward.register_fake
@@ -112,8 +117,9 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
 
 
 def _differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-    (x, cos, sin, *others), (_, step_size, *_) = ctx.saved_tensors, ctx.settings
+    x, cos, sin, *others = ctx.saved_tensors
     weights, tape = others[: ctx.weight_count], others[ctx.weight_count :]
+    step_size = _split((weights, cos, sin, *ctx.settings))[0].step_size
     grad, state_grad = (grads[0], None) if step_size == 1 else (step_size * grads[0], (1 - step_size) * grads[0])
     x_grad, *weight_grads = _network_backward(grad, x, tape, weights, cos, sin, *ctx.settings)
     return x_grad, state_grad, None, None, weight_grads, *[None] * (2 + len(ctx.settings))

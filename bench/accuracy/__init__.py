@@ -1,0 +1,1 @@
+"""What the models solve, and at what cost."""

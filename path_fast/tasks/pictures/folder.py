@@ -1,0 +1,125 @@
+"""A task without code: a folder of puzzle and solution pictures. An answer is compared with its solution."""
+
+import logging
+import re
+import unicodedata
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from PIL import Image, ImageOps
+from pydantic import Field
+
+from ..._pictures import FORMATS, SUFFIXES
+from .._images import open_picture
+from ..data import Data, DataError
+from ..pairs import Pair, Pairs, PairTask
+from ..protocol import Split
+
+_PUZZLE = {"puzzle", "input", "in", "question", "problem", "unsolved", "source", "image", "img", "before"}
+_SOLUTION = {"solution", "sol", "solved", "output", "out", "answer", "target", "label", "mask", "gt", "after"}
+_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+_LAYOUT = "Name them as in puzzles/1.png and solutions/1.png, or 1.png and 1_solution.png"
+_MADE_UP = 4
+Name = tuple[str, ...]  # the words that a puzzle's path shares with its solution's
+
+
+class Pictures(PairTask):
+    kind: str = "pictures"
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.1  # held out by name, if no pictures are named as a test
+
+    def pairs(self, data: Data, split: Split) -> Pairs:
+        if data.made_up:
+            return Pairs(f"made-up mirror images ({split})", _MADE_UP, lambda ns: [self._make_up(split, n) for n in ns])
+        if data.folder is None:
+            raise DataError(f"the task {self.kind!r} needs a folder of puzzles and solutions: give it with --data")
+        files = self._split(_paired(data.folder), data.folder)[split]
+        if not files:
+            raise DataError(f"{data.folder} has no {split} pairs")
+        name = f"{data.folder.resolve().name} ({split})"
+        return Pairs(name, len(files), lambda numbers: [self._read(*files[n]) for n in numbers])
+
+    def _split(self, pairs: dict[Name, tuple[Path, Path]], folder: Path) -> dict[Split, list[tuple[Path, Path]]]:
+        lots = {name: zlib.crc32(" ".join(name).encode(errors="replace")) / 2**32 for name in pairs}
+        named = defaultdict(list)
+        for name in sorted(pairs, key=lambda name: (lots[name], name)):
+            named[next((_SPLITS[word] for word in name if word in _SPLITS), "train")].append(name)
+        train, test = named["train"], named["test"] or named["validation"]
+        if named["test"] and named["validation"]:
+            _note(f"{folder}: {len(named['validation'])} validation pairs are left out, as there is a test")
+        if not test:  # a pair stays on its side when others are added
+            if len(train) == 1:
+                raise DataError(f"{folder} has one pair, and training and the test each need some")
+            held = min(max(1, sum(lots[name] < self.test_share for name in train)), len(train) - 1)
+            train, test = train[held:], train[:held]
+        return {"train": [pairs[name] for name in train], "test": [pairs[name] for name in test]}
+
+    def _read(self, *files: Path) -> Pair:
+        puzzle, solution = (open_picture(file, file) for file in files)
+        if abs(puzzle.width * solution.height / (puzzle.height * solution.width) - 1) > 0.02:
+            sizes = [f"{file} is {p.width} × {p.height}" for file, p in zip(files, (puzzle, solution), strict=True)]
+            raise DataError(f"{' and '.join(sizes)}: a puzzle and its solution need the same proportions")
+        return Pair(self.fitted(puzzle, solution), {})
+
+    def _make_up(self, split: Split, number: int) -> Pair:
+        blocks = np.random.default_rng([split == "test", number]).integers(2, size=(4, 4, 3), dtype=np.uint8) * 255
+        puzzle = Image.fromarray(blocks).resize((self.pixels,) * 2, Image.Resampling.NEAREST)
+        return Pair(self.fitted(puzzle, ImageOps.mirror(puzzle)), {})
+
+
+def _paired(folder: Path) -> dict[Name, tuple[Path, Path]]:
+    """A picture is a solution if a word of its path says so."""
+    files = [file.relative_to(folder) for file in _files(folder)]
+    pictures = [file for file in files if file.suffix.lower() in SUFFIXES]
+    if others := sorted({*files} - {*pictures}):
+        cause = f"{len(others)} files, such as {others[0]}, are not {', '.join(FORMATS)}"
+        if not pictures:
+            raise DataError(f"{folder} has no pictures: {cause}")
+        _note(f"{folder}: {cause}, and are left out")
+    if not pictures:
+        raise DataError(f"{folder} has no pictures. {_LAYOUT}")
+    while len({file.parts[0] for file in pictures}) == 1 and _is_wrapper(pictures[0]):
+        folder, pictures = folder / pictures[0].parts[0], [Path(*file.parts[1:]) for file in pictures]
+    puzzles: dict[Name, Path] = {}
+    solutions: dict[Name, Path] = {}
+    for file in pictures:
+        words = _words(str(file.with_suffix("")))
+        side = solutions if _SOLUTION.intersection(words) else puzzles
+        if (name := tuple(word for word in words if word not in _PUZZLE | _SOLUTION)) in side:
+            raise DataError(f"{side[name]} and {folder / file} have the same place in one pair. {_LAYOUT}")
+        side[name] = folder / file
+    for side, other, lacking in ((puzzles, solutions, "solution"), (solutions, puzzles, "puzzle")):
+        if alone := [file for name, file in side.items() if name not in other]:
+            raise DataError(
+                f"{alone[0]} has no {lacking}{f', nor have {len(alone) - 1} more' * (len(alone) > 1)}. {_LAYOUT}"
+            )
+    return {name: (puzzles[name], solutions[name]) for name in puzzles}
+
+
+def _is_wrapper(file: Path) -> bool:
+    """Whether its first folder, which holds everything, is only an archive's name, such as "puzzles and solutions"."""
+    return len(file.parts) > 1 and not _SPLITS.keys() & _words(file.parts[0])
+
+
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    if folder.resolve() in above:  # a link that leads back up
+        return []
+    entries = [
+        entry for entry in sorted(folder.iterdir()) if entry.name[0] != "." and entry.name.lower() not in _CLUTTER
+    ]
+    return [file for e in entries for file in (_files(e, (*above, folder.resolve())) if e.is_dir() else [e])]
+
+
+def _words(text: str) -> list[str]:
+    """ "Solutions/MazeOut_007" has solution, maze, out and 7."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFC", text))
+    words = [word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", parted.casefold())]
+    return [word[:-1] if word[-1] == "s" and word[:-1] in _PUZZLE | _SOLUTION else word for word in words]
+
+
+def _note(message: str) -> None:
+    logging.getLogger(__name__).warning(message)

@@ -1,0 +1,1 @@
+"""Tasks whose puzzles and answers are rows of tokens."""
