@@ -20,7 +20,7 @@ from bench import records
 from bench.accuracy.drawing import tidy
 from path_fast._files import writing
 from path_fast.engine.devices import default_device, default_dtype
-from path_fast.evaluation import BY_STEP
+from path_fast.evaluation.statistics import BY_STEP
 from path_fast.tasks import Data
 from path_fast.training import launch
 from path_fast.training.checkpoint import CHECKPOINT

@@ -20,7 +20,7 @@ from path_fast.training.trained import Trained
 ON_GPU = torch.cuda.is_available()
 SEED, FEW, MANY, DIFFUSION = 0, 8, 200, "sudoku-dm-small"
 # The paper's own schedules would take two cores half an hour for every 80 puzzles.
-N_SUP, STEPS, ROLLOUT_BUDGET, DIFFUSION_STEPS = (16, 20, 320, 20) if ON_GPU else (4, 10, 80, 5)
+N_SUP, STEPS, ROLLOUT_BUDGET, DIFFUSION_STEPS = (16, 20, 320, 20) if ON_GPU else (4, 6, 80, 5)
 CURVES = [(DEFAULT, "search"), (DEFAULT, "adaptive"), (DIFFUSION, "diffusion")]
 CURVES += [(PAPER_SIZE, name) for name in ("search", "adaptive", "efficient", "standard")]
 

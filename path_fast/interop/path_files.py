@@ -157,6 +157,8 @@ def contents_of(pipe: PaThPipeline) -> dict[str, Any]:
         raise CheckpointError(f"no PaTh with a {type(pipe.painter).__name__} is exported in the authors' format")
     if tuple(config.pixel_range) != (0, 1):
         raise CheckpointError(f"the authors' pixels lie in [0, 1], and this model's in {list(config.pixel_range)}")
+    if config.encoder_codes:
+        raise CheckpointError("the authors' code has no encoder that reads codes")
     if pipe.steering.encoder.positions is not None and pipe.steering.encoder.positions.any():
         raise CheckpointError("the authors' encoder has no position table, so their code would run another model")
     names = _their_names(pipe.steering)
