@@ -45,17 +45,24 @@ def run(folder, *arguments, cache=""):
 
 
 @pytest.mark.parametrize("count", [1, 8])
-def test_default_solve(in_turns, released, tmp_path, count):
+def test_solve(in_turns, released, tmp_path, count):
     (file := tmp_path / "puzzles.txt").write_text(
         "\n".join(map(sudoku.to_text, sudoku.generate(count, clues=32, seed=2026)[0]))
     )
     facts, caches = {RELEASE: {}, "path_fast, first run": {}, "path_fast": {}}, []
 
     def solve(name):
+        same_weights = () if name == RELEASE else ("--model", "sudoku-path")
         if "first run" in name:
             caches.append(tmp_path / f"cache-{len(caches)}")
         printed, whole = run(
-            released if name == RELEASE else ROOT, "solve", file, "--device", "cpu", cache=caches[-1] if caches else ""
+            released if name == RELEASE else ROOT,
+            "solve",
+            file,
+            "--device",
+            "cpu",
+            *same_weights,
+            cache=caches[-1] if caches else "",
         )
         solved, seconds = re.search(r"solved (\d+) of \d+ in ([\d.]+) s", printed).groups()
         facts[name]["solved"] = int(solved)
@@ -63,7 +70,7 @@ def test_default_solve(in_turns, released, tmp_path, count):
 
     run(released, "--help")  # Python compiles its modules
     in_turns(
-        f"default solve, {count} puzzle{'s' * (count > 1)}",
+        f"solve by sudoku-path, {count} puzzle{'s' * (count > 1)}",
         {name: Contender(functools.partial(solve, name), facts[name], True) for name in facts},
         3 if count == 1 else 2,
     )
