@@ -51,7 +51,7 @@ class Sweep:
 
     @torch.no_grad()
     def run(self, folder, curve, solver, schedule, budgets):
-        weights = sorted((file.name, file.stat().st_mtime) for file in folder.rglob("*.safetensors"))
+        weights = sorted((file.name, file.stat().st_mtime) for file in folder.rglob("*.*") if file.suffix != ".md")
         key = repr((weights, curve, schedule, budgets, self.exam.name, SEED, records.machine()["device"]))
         outcomes = self.kept.setdefault(key, [])
         solver.warm_up(self.exam.puzzle(0)[None])

@@ -46,6 +46,13 @@ def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, leas
     assert result["metrics"]["puzzle_accuracy"]["value"] >= least
 
 
+def test_the_default_model_paints_what_it_has_found():
+    """With guidance, which its Thinker was never trained for, about one picture in ten had a blotted glyph."""
+    (puzzles, solutions), noise = sudoku.generate(32, clues=45, seed=5), torch.Generator().manual_seed(0)
+    images = path_fast.load_pipeline("cpu")(sudoku.render(puzzles, noise), generator=noise).images
+    assert torch.equal(sudoku.load_judge().read(images), solutions)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_fused_path_solves_fresh_puzzles(backend):
