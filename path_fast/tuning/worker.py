@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
 import torch
+from tqdm import tqdm
 
 START_SECONDS = 120  # to import PyTorch
 
@@ -70,6 +71,7 @@ def _serve(pipe: Connection, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     os.dup2(2, 1)  # standard output is the report's
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     torch.set_num_threads(threads)
     pipe.send(None)
     while True:
