@@ -16,7 +16,6 @@ import torch
 import xxhash
 from pydantic import BaseModel, ValidationError
 
-from .. import __version__
 from .._files import cache_folder, writing
 from .errors import SlowPathWarning
 
@@ -46,7 +45,7 @@ _on_trial: list[Winner] = []
 
 @functools.cache
 def machine(device: torch.device) -> dict[str, str]:
-    libraries = {"path_fast": __version__, "torch": str(torch.__version__)}
+    libraries = {"path_fast": importlib.metadata.version("path-fast"), "torch": str(torch.__version__)}
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
         processor = f"{card.name}, sm_{card.major}{card.minor}, {card.multi_processor_count} multiprocessors"

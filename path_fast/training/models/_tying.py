@@ -54,8 +54,8 @@ class Tying(nn.Module):
         if steering is not None:
             keys |= _between_codes(steering)
         self.weights = list(keys)
-        self.orbits: Any = nn.ModuleList(map(Orbits, keys.values()))
-        for weight, orbits in zip(self.weights, self.orbits, strict=True):
+        self.orbits: Any = nn.ModuleList(made := [*map(Orbits, keys.values())])
+        for weight, orbits in zip(self.weights, made, strict=True):
             is_embedding = steering is not None and weight is steering.encoder.embedding
             weight.data = orbits.random() if is_embedding else orbits.initial_weight()
             weight.register_hook(orbits)
