@@ -45,7 +45,7 @@ _on_trial: list[Winner] = []
 
 @functools.cache
 def machine(device: torch.device) -> dict[str, str]:
-    libraries = {"path_fast": importlib.metadata.version("path-fast"), "torch": str(torch.__version__)}
+    libraries = {"torch": str(torch.__version__)}
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
         processor = f"{card.name}, sm_{card.major}{card.minor}, {card.multi_processor_count} multiprocessors"

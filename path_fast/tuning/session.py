@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .. import __version__
 from ..engine import tuned
 from ..engine.tuned import Winner
 from ..kernels.cpu import library
@@ -63,7 +64,7 @@ class Session:
     def report(self) -> dict[str, Any]:
         return {
             "format_version": REPORT_VERSION,
-            "machine": tuned.machine(self.device) | {"threads": torch.get_num_threads()},
+            "machine": tuned.machine(self.device) | {"path_fast": __version__, "threads": torch.get_num_threads()},
             "dtype": str(self.dtype).removeprefix("torch."),
             "complete": self.is_complete,
             "seconds": round(time.monotonic() - self.began, 1),

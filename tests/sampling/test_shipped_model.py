@@ -48,9 +48,10 @@ def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, leas
 
 def test_the_default_model_paints_what_it_has_found():
     """With guidance, which its Thinker was never trained for, about one picture in ten had a blotted glyph."""
-    (puzzles, solutions), noise = sudoku.generate(32, clues=45, seed=5), torch.Generator().manual_seed(0)
-    images = path_fast.load_pipeline("cpu")(sudoku.render(puzzles, noise), generator=noise).images
-    assert torch.equal(sudoku.load_judge().read(images), solutions)
+    puzzles, noise = sudoku.generate(32, clues=45, seed=5)[0], torch.Generator().manual_seed(0)
+    out = path_fast.load_pipeline("cpu")(sudoku.render(puzzles, noise), generator=noise)
+    codes_and_digits = torch.stack([out.logits.argmax(2), sudoku.load_judge().read(out.images)]).flatten(1)
+    assert codes_and_digits.unique(dim=1).shape[1] == 9
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ static int limit = 48 * 1024;
 #define cudaSetDevice(device) cudaSuccess
 #define cudaFuncSetAttribute(kernel, attribute, bytes) (limit = bytes, cudaSuccess)
 #define cudaLaunchKernelEx(config, ...) ((config)->dynamicSmemBytes <= limit ? cudaSuccess : cudaErrorInvalidValue)
-#include "../../csrc/cuda/launch.cuh"
+#include "../../../csrc/cuda/launch.cuh"
 
 void kernel() {}
 

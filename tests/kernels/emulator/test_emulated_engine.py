@@ -109,7 +109,7 @@ def test_a_thinker_checks_the_resident_kernel_and_takes_it_unless_y_has_its_own_
     plain.load_state_dict(fast.state_dict())
     c = torch.randn(1, 9, 512).bfloat16()
     fast(c)
-    assert {chosen.resident for _, (chosen, _), *_ in self_check._passed} == {False, True}
+    assert {chosen.resident for _, (chosen, *_), *_ in self_check._passed} == {False, True}
     with ledger.recording() as entries:
         assert_matches(fast(c).logits, lambda plain, c: plain(c).logits, plain, c)
     assert len(entries) == launches
