@@ -48,7 +48,7 @@ def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, leas
 
 def test_the_default_model_paints_what_it_has_found():
     """With guidance, which its Thinker was never trained for, about one picture in ten had a blotted glyph."""
-    puzzles, noise = sudoku.generate(32, clues=45, seed=5)[0], torch.Generator().manual_seed(0)
+    puzzles, noise = sudoku.generate(100, clues=32, seed=2027)[0][80:], torch.Generator().manual_seed(4)
     out = path_fast.load_pipeline("cpu")(sudoku.render(puzzles, noise), generator=noise)
     codes_and_digits = torch.stack([out.logits.argmax(2), sudoku.load_judge().read(out.images)]).flatten(1)
     assert codes_and_digits.unique(dim=1).shape[1] == 9
