@@ -18,6 +18,7 @@ class CodeEncoder(nn.Module):
     """
 
     positions = timestep_mlp = None
+    sees_x_t = False
 
     def __init__(
         self, image_channels: int, image_size: int, hidden_size: int, grid: int, widths: tuple[int, ...], codes: int

@@ -42,7 +42,8 @@ def make_unet(
         "down_block_types": (f"{attends}DownBlock2D",) * len(widths),
         "up_block_types": (f"{attends}UpBlock2D",) * len(widths),
     }
-    return UNet2DConditionModel(**shape, cross_attention_dim=text_width) if text_width else UNet2DModel(**shape)
+    unet = UNet2DConditionModel(**shape, cross_attention_dim=text_width) if text_width else UNet2DModel(**shape)
+    return unet.eval()  # it has no dropout, and in train mode its shortcuts leave the channels-last order
 
 
 def make_dit(layout: Layout, in_channels: int, widths: Sequence[int], layers: int) -> PixArtTransformer2DModel:

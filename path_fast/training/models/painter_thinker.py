@@ -10,7 +10,8 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ...evaluation import Answerer, Candidates
-from ...reference.couplings import ChannelAdapter
+from ...reference.couplings import ChannelAdapter, PatchHead
+from ...reference.positions import ROPE_BASE
 from ...reference.scene_encoder import Describer
 from ...reference.weight_files import files_of, read_weights
 from ...sampling import PaThPipeline, Steering
@@ -24,11 +25,14 @@ from ._pretrained import Pretrained, load_painter
 from ._tying import Tying
 from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of
 
+_NOT_STEERINGS = {"kind", "painter", "pixel_range", "grid", "positions", "tied", "timesteps"}
+_NOT_STEERINGS |= {"codes", "coder_width", "gallery", "patch_head"}
+
 
 class PainterThinker(Model, Dynamics):
     """The defaults are the paper's for Sudoku."""
 
-    aids = ("halting_head", "coder", "describer")
+    aids = ("halting_head", "coder", "describer", "patch_head")
     offers = ("breadth",)
     kind: str = "painter-thinker"
     # A trained Painter to keep frozen: a diffusers folder or hub name, or a PaTh, whose adapter then comes along.
@@ -43,6 +47,8 @@ class PainterThinker(Model, Dynamics):
     encoder_timestep: bool = False
     # The paper has no position table. "regions" starts one from the task's structure, such as rows, columns and boxes.
     positions: Literal["none", "random", "regions"] = "none"
+    rope: Literal["1d", "2d"] = "1d"  # "2d" turns half of a head by the token's row, and half by its column
+    rope_base: PositiveFloat = ROPE_BASE
     hidden_size: PositiveInt = 512
     num_heads: PositiveInt = 8
     num_layers: PositiveInt = 2
@@ -61,6 +67,7 @@ class PainterThinker(Model, Dynamics):
     codes: NonNegativeInt = 0  # how many kinds of cell the coder looks for. With 0 there is no coder.
     coder_width: PositiveInt = 32
     gallery: PositiveInt = 900  # cells kept of each code
+    patch_head: bool = False  # a linear map from a token's logits to its pixels, for the objective "patches"
 
     def build(self, task: Task) -> "PaTh":
         return PaTh(self, task)
@@ -119,7 +126,7 @@ class PainterThinker(Model, Dynamics):
 
     def read(self, folder: Path) -> dict[str, Tensor]:
         pipe = PaThPipeline.from_pretrained(folder)
-        self.require_alike(pipe.steering.config, ("num_heads", "bridge"), folder)
+        self.require_alike(pipe.steering.config, ("num_heads", "bridge", "rope", "rope_base"), folder)
         painter = {} if pipe.painter is None else pipe.painter.state_dict(prefix="painter.")
         aids = read_weights(folder / WEIGHTS) if files_of(folder / WEIGHTS)[0].exists() else {}
         return aids | pipe.steering.state_dict() | painter
@@ -163,19 +170,7 @@ class PaTh(nn.Module):
             raise ValueError("codes are for pictures of cells, with the ControlNet coupling and without a hint")
         if settings.tied and not (settings.mlp_t and settings.encoder_codes):
             raise ValueError("model.tied needs model.mlp_t and model.encoder_codes")
-        ours = {
-            "kind",
-            "painter",
-            "pixel_range",
-            "grid",
-            "positions",
-            "tied",
-            "timesteps",
-            "codes",
-            "coder_width",
-            "gallery",
-        }
-        config = settings.model_dump(exclude=ours)
+        config = settings.model_dump(exclude=_NOT_STEERINGS)
         config |= {"grid": layout.grid, "objects": objects, "encoder_positions": settings.positions != "none"}
         if settings.painter is None:
             if settings.pixel_range is not None:
@@ -194,6 +189,7 @@ class PaTh(nn.Module):
         self.describer = None if objects is None else Describer(*objects, width)
         self.hint = steering.make_hint(self.painter, self.scheduler)
         self.coder = Coder(layout, settings.codes, settings.coder_width, settings.gallery) if settings.codes else None
+        self.patch_head = _make_patch_head(settings.out_features, layout) if settings.patch_head else None
         self.halting_head = nn.Linear(2 * width, 1)  # on the first token of y, before and after a supervision step
         nn.init.zeros_(self.halting_head.weight)
         nn.init.constant_(self.halting_head.bias, -1)
@@ -222,6 +218,14 @@ def _steering_for(pretrained: Pretrained, settings: PainterThinker, layout: Layo
     if earlier is not None and all(earlier.config[name] == config[name] for name in ("out_features", "bridge", "grid")):
         steering.adapter = earlier.adapter.train()
     return steering
+
+
+def _make_patch_head(features: int, layout: Layout) -> PatchHead:
+    if layout.size % layout.grid:
+        raise ValueError(f"model.patch_head: {layout.size} pixels do not divide into {layout.grid} patches a side")
+    head = PatchHead(features, layout.channels, layout.size // layout.grid)
+    head.proj.reset_parameters()  # from zero, it would learn one feature at a time
+    return head
 
 
 def _make_painter(settings: PainterThinker, layout: Layout, text_width: int | None) -> Any:

@@ -20,7 +20,7 @@ class Targets(Settings):
     smoothing: Share = 0
     gaussian: bool = False  # the cross-entropy is taken against the softened targets
     sigma: PositiveFloat = 0.3  # of the noise that softens them
-    adversarial: NonNegativeFloat = 0.05  # the critic's weight in the model's loss. At 1, mazes were not learned.
+    adversarial: NonNegativeFloat = 0.2  # the critic's weight in the model's loss
 
     def losses(self, logits: Tensor, puzzles: Tensor, solutions: Tensor, setup: Setup) -> Metrics:
         logits, critic = logits.float(), getattr(setup.network, "critic", None)
@@ -45,6 +45,11 @@ def softened(solutions: Tensor, outputs: int, sigma: float, dice: Dice) -> Tenso
 
 
 class _Opposed(torch.autograd.Function):
+    """Turns the critic's gradient round, and holds its slope to 1 a token, as the Wasserstein distance asks.
+
+    Clipped weights bound that slope only loosely: once they line up, five iterations reach 20, and drown the label.
+    """
+
     @staticmethod
     def forward(context: Any, values: Tensor, weight: float) -> Tensor:
         context.weight = weight
@@ -52,4 +57,6 @@ class _Opposed(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return -context.weight * gradient, None
+        rows, tokens, _ = gradient.shape  # the score is a mean over both
+        slope = rows * tokens * gradient.square().sum(2, keepdim=True).mean(1, keepdim=True).sqrt()
+        return -context.weight * gradient / slope.clamp(min=1), None

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw
 from pydantic import Field, PositiveInt
 from scipy import ndimage
+from torch import Tensor
 
 from ...data import Data, DataError
 from ...generated import GeneratedTask, split_of
@@ -53,6 +55,14 @@ class Queens(GeneratedTask):
         for cell in facts["queens"]:
             pen.circle(((cell % size + 0.5) * CELL, (cell // size + 0.5) * CELL), RADIUS, "black")
         return puzzle, solution
+
+    def relations(self) -> Tensor:
+        """Whether two cells share a row, share a column, and touch."""
+        if {*self.sizes} != {self.grid}:
+            raise ValueError(f"tied weights need a token for each cell: task.sizes=[{self.grid}], as task.grid is")
+        cell = torch.arange(self.grid**2)
+        down, right = ((axis[:, None] - axis).abs() for axis in (cell // self.grid, cell % self.grid))
+        return (down == 0) + 2 * (right == 0) + 4 * ((down <= 1) & (right <= 1))
 
     def stored(self, data: Data, split: Split) -> Pairs:
         assert data.folder is not None

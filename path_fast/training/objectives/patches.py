@@ -1,0 +1,45 @@
+"""The encoder and the Thinker learn from the solution's pixels, through a linear head in place of the Painter.
+
+A small UNet costs a sample many times what a small Thinker does. This head costs nearly nothing, and needs no labels.
+The adapter learns afterwards, by the objective "pixels", to have the Painter paint what the logits say.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...reference import State
+from ..episodes import Episodes, Rows
+from . import Metrics, Setup, Trainer
+from ._recursion import Recursive, advanced, unthought
+
+
+class Patches(Recursive):
+    kind: str = "patches"
+    needs = ("encoder", "thinker", "patch_head")
+
+    def start(self, setup: Setup) -> "_Trainer":
+        return _Trainer(self, setup)
+
+
+class _Trainer(Trainer[Patches]):
+    def __init__(self, settings: Patches, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        if self.network.encoder.sees_x_t or self.network.encoder.timestep_mlp is not None:
+            raise ValueError("the objective 'patches' has no x_t and no timestep for the encoder to see")
+        self.encode = setup.compiled(self.network.encoder.forward)
+        self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
+
+    def forward(self, progress: Tensor, phase: int) -> Metrics:
+        network, rows = self.network, self.episodes.resume(self._fresh())
+        c = self.encode(rows["puzzle"], None, None).to(self.setup.dtype)
+        thought = network.thinker(c, State(rows["y"], rows["z"]), **self.settings.one_step(phase))
+        brightness = network.patch_head(thought.logits).float()  # as logits, so a missing stroke keeps its gradient
+        rows = advanced(rows, thought.state)
+        self.episodes.suspend(rows, rows["age"] >= network.thinker.n_sup)
+        loss = F.binary_cross_entropy_with_logits(brightness, rows["solution"])
+        return {"loss": loss, "pixel_error": (brightness.sigmoid() - rows["solution"]).square()}
+
+    def _fresh(self) -> Rows:
+        network, dtype, (puzzles, solutions) = self.network, self.setup.dtype, self.setup.examples(self.dice)
+        state = unthought(network.thinker, network.encoder.length, self.dice, dtype)
+        return {"puzzle": puzzles.to(dtype), "solution": solutions} | state
