@@ -8,7 +8,6 @@ from diffusers import DDIMScheduler, DDPMScheduler, UNet2DModel
 from torch import Tensor, nn
 
 from ..reference.adapter import Refine
-from ..reference.positions import ROPE_BASE
 from ..reference.weights import CheckpointError, fill
 from ..sampling import PaThPipeline, Steering
 from .stored import Stored, Weights, require, with_ema
@@ -22,7 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _DEFAULTS: dict[str, Any] = {"n_sup": 16, "num_train_timesteps": 100, "sampler": "ddim"}
 _EXPORTED = {"coupling": "controlnet", "objects": None, "step_size": 1, "noise_scale": 0, "random_start": None}
-_EXPORTED |= {"rope": "1d", "rope_base": ROPE_BASE}
+_EXPORTED |= {"rope": "1d"}
 _SAMPLERS = {"ddim": DDIMScheduler, "ddpm": DDPMScheduler}
 
 _ENCODER, _HINTED = "condition_encoder.", "condition_encoder.inner."

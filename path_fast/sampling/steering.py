@@ -18,7 +18,6 @@ from ..reference.code_encoder import CodeEncoder
 from ..reference.couplings import ChannelAdapter, PatchHead, TokenAdapter
 from ..reference.dead_end import DeadEndHead
 from ..reference.hint import Hint
-from ..reference.positions import ROPE_BASE
 from ..reference.scene_encoder import PLACE_COLUMNS, SceneEncoder
 from .fit import check_fit
 from .parts import read_part
@@ -37,7 +36,7 @@ class Steering(ModelMixin, ConfigMixin):
     - `cpu_precision`: "int8" makes that the Thinker's default on a CPU, for a model that loses nothing by it.
     - `encoder_codes`: the encoder reads each cell as one of so many codes, which a search can guess and read again.
       The Thinker then also has a `dead_end_head`.
-    - `rope`, `rope_base`: the Thinker's, over the grid of tokens.
+    - `rope`: the Thinker's, over the grid of tokens.
     """
 
     @register_to_config
@@ -74,7 +73,6 @@ class Steering(ModelMixin, ConfigMixin):
         pixel_range: Sequence[float] = (0.0, 1.0),
         encoder_codes: int = 0,
         rope: str = "1d",
-        rope_base: float = ROPE_BASE,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -102,7 +100,7 @@ class Steering(ModelMixin, ConfigMixin):
         sizes = (hidden_size, num_heads, num_layers, h_cycles, l_cycles, n_sup, out_features)
         dynamics: dict[str, Any] = {"step_size": step_size, "noise_scale": noise_scale, "random_start": random_start}
         mixed = self.encoder.length if mlp_t else None
-        places: dict[str, Any] = {"rope": rope, "rope_base": rope_base, "board": None if rope == "1d" else (grid, grid)}
+        places: dict[str, Any] = {"rope": rope, "board": None if rope == "1d" else (grid, grid)}
         self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **places, **dynamics)
         self.thinker.cpu_precision = Options(cpu_precision=cpu_precision).check().cpu_precision
         self.adapter = self._make_adapter(slots)

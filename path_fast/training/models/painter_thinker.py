@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from ...evaluation import Answerer, Candidates
 from ...reference.couplings import ChannelAdapter, PatchHead
-from ...reference.positions import ROPE_BASE
 from ...reference.scene_encoder import Describer
 from ...reference.weight_files import files_of, read_weights
 from ...sampling import PaThPipeline, Steering
@@ -48,7 +47,6 @@ class PainterThinker(Model, Dynamics):
     # The paper has no position table. "regions" starts one from the task's structure, such as rows, columns and boxes.
     positions: Literal["none", "random", "regions"] = "none"
     rope: Literal["1d", "2d"] = "1d"  # "2d" turns half of a head by the token's row, and half by its column
-    rope_base: PositiveFloat = ROPE_BASE
     hidden_size: PositiveInt = 512
     num_heads: PositiveInt = 8
     num_layers: PositiveInt = 2
@@ -126,7 +124,7 @@ class PainterThinker(Model, Dynamics):
 
     def read(self, folder: Path) -> dict[str, Tensor]:
         pipe = PaThPipeline.from_pretrained(folder)
-        self.require_alike(pipe.steering.config, ("num_heads", "bridge", "rope", "rope_base"), folder)
+        self.require_alike(pipe.steering.config, ("num_heads", "bridge", "rope"), folder)
         painter = {} if pipe.painter is None else pipe.painter.state_dict(prefix="painter.")
         aids = read_weights(folder / WEIGHTS) if files_of(folder / WEIGHTS)[0].exists() else {}
         return aids | pipe.steering.state_dict() | painter
