@@ -13,6 +13,7 @@ from ..data import Data, DataError
 from ..dice import Dice
 from ..protocol import Split, Task
 from . import _geometry, _sources
+from ._classical import propagate_and_search
 from ._generator import MIN_CLUES, endless
 from ._geometry import USUAL_BOX, Box
 from ._rules import broken_units
@@ -27,6 +28,7 @@ class Grids(Task):
     puzzles: Literal["extreme", "generated", "sparse"] = "extreme"
     box: Box = USUAL_BOX
     clues: PositiveInt = 32
+    singles: bool = False  # keep only the generated puzzles that naked and hidden singles solve, as Kaggle's easy set has
     train_size: PositiveInt = 1000  # of the sets that are made here
     test_size: PositiveInt = 1000
     shuffle: bool = True  # train on random symmetries of the puzzles
@@ -40,6 +42,8 @@ class Grids(Task):
     def _check(self) -> Self:
         if self.box not in MIN_CLUES or (self.puzzles == "extreme" and self.box != USUAL_BOX):
             raise ValueError("box must be [3, 3], or for puzzles other than 'extreme' also [2, 2] or [2, 3]")
+        if self.singles and self.box != USUAL_BOX:
+            raise ValueError("singles is for 9×9 puzzles")
         fewest = 0 if self.puzzles == "sparse" else MIN_CLUES[self.box]
         if not fewest <= self.clues < self.side**2:
             raise ValueError(f"clues must lie between {fewest} and {self.side**2 - 1}")
@@ -83,10 +87,11 @@ class Grids(Task):
         sparse, distinct = self.puzzles == "sparse", dict[tuple[tuple[int, ...], ...], None]()
         pairs = endless(self.box, self.side**2 if sparse else self.clues, _SEED)
         for pair in itertools.islice(pairs, 4 * (start + count)):
-            distinct[pair] = None
+            if sparse or not self.singles or propagate_and_search(torch.tensor(pair[:1])).guesses == 0:
+                distinct[pair] = None
             if len(distinct) == start + count:
-                name = f"generated {self.side}×{self.side}, {'0 to ' * sparse}{self.clues} clues ({split})"
-                return name, torch.tensor(list(distinct)[start:])
+                name = f"generated {self.side}×{self.side}, {'0 to ' * sparse}{self.clues} clues"
+                return f"{name}{', by singles' * (self.singles and not sparse)} ({split})", torch.tensor(list(distinct)[start:])
         raise DataError(f"train_size and test_size ask for {start + count} puzzles; only {len(distinct)} were found")
 
     def _thinned(self, grids: Tensor, dice: Dice, split: Split) -> Tensor:
