@@ -30,7 +30,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--cpu-results", type=Path, help="write the rows of bench/speed/cpu there, in place of those of the same work"
     )
-    parser.addoption("--quick", action="store_true", help="one turn of each CPU benchmark, only to see that it runs")
+    parser.addoption(
+        "--quick", action="store_true", help="one turn of the first case of each, only to see that it runs"
+    )
     group = parser.getgroup("curves", "the compute-versus-accuracy curves")
     group.addoption("--curves", type=Path, default=".benchmarks/curves.json", help="their file; the figure goes beside")
     group.addoption("--breadth-curves", type=Path, default=".benchmarks/breadth.json", help="the same for breadth")
@@ -44,6 +46,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure() -> None:
     torch.backends.cudnn.benchmark = True
     torch._dynamo.config.recompile_limit = 1000  # past the limit, a baseline would quietly run uncompiled
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    if config.getoption("--quick"):
+        first_cases = {item.function: item for item in reversed(items)}
+        items[:] = [item for item in items if first_cases[item.function] is item or item.originalname == "test_curve"]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -1,12 +1,15 @@
 """Results files: what was measured, and on what."""
 
 import datetime
+import io
 import json
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from matplotlib.figure import Figure
+from PIL import Image
 
 from path_fast._files import writing
 from path_fast.kernels.cpu import library
@@ -34,3 +37,10 @@ def write(path: Path, name: str, rows: list[dict[str, Any]], **facts: Any) -> No
     lines = ",\n".join(f" {json.dumps(row)}" for row in rows)
     with writing(path) as staged:
         staged.write_text(f'{head}, "{name}": [\n{lines}\n]}}\n')
+
+
+def write_figure(path: Path, figure: Figure) -> None:
+    """With a palette, which takes a third of the space."""
+    figure.savefig(drawn := io.BytesIO(), dpi=100)
+    with writing(path) as staged:
+        Image.open(drawn).convert("RGB").quantize(128, dither=Image.Dither.NONE).save(staged, "PNG", optimize=True)

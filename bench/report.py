@@ -4,14 +4,18 @@ python -m bench.report
 """
 
 import json
+import statistics
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from scipy import stats
 from tabulate import tabulate
 
+from bench import records
 from bench.speed.cpu import results as cpu_results
+from path_fast.evaluation.statistics import figure as printed
 from path_fast.evaluation.statistics import shown
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -158,20 +162,8 @@ def curve_sections(results: Results, name: str) -> list[str]:
     table = _table(
         rows, "model", "curve", "largest budget", f"solved of {results['count']}", "share", "GFLOP", "seconds"
     )
-    return [f"## Accuracy against compute{' on a GPU' * ('gpu' in name)}", _source(results, name), figure, table]
-
-
-def learning_sections(results: Results, name: str) -> list[str]:
-    rows = [
-        (run["name"], run["step"][-1], f"{run['cell_accuracy'][-1]:.0%}", f"{run['puzzle_accuracy'][-1]:.0%}")
-        for run in results["runs"]
-    ]
-    return [
-        "## The pixel loss alone",
-        f"{_source(results, name)} One run each, watched on 64 training puzzles. Chance is 25% of cells.",
-        "![Learning curves](../bench/results/learning.png)",
-        _table(rows, "sudoku-mini-pixels", "updates", "blank cells right", "puzzles solved"),
-    ]
+    variant = Path(name).stem.removeprefix("curves").replace("-gpu", " on a GPU").replace("-", ", ", 1)
+    return [f"## Accuracy against compute{variant}", _source(results, name), figure, table]
 
 
 def steering_sections(results: Results, name: str) -> list[str]:
@@ -203,7 +195,13 @@ def tuning_sections(results: Results, name: str) -> list[str]:
 
 def breadth_sections(results: Results, name: str) -> list[str]:
     figure = f"![Accuracy against depth and breadth](../bench/results/{Path(name).with_suffix('.png')})"
-    return [f"## Depth and breadth of {results['model']}", _source(results, name), figure]
+    rows = [
+        (row["depth"], row["breadth"], *(shown("accuracy", *row[choice]) for choice in ("convergence", "vote")))
+        for row in results["points"]
+    ]
+    table = _table(rows, "depth", "breadth", "chosen by convergence", "chosen by vote")
+    scope = f"{results['count']} puzzles of {results['puzzles']}. {_source(results, name)}"
+    return [f"## Depth and breadth of {results['model']}", scope, figure, table]
 
 
 def solver_sections(results: Results, name: str) -> list[str]:
@@ -223,10 +221,14 @@ def study_sections(results: Results, name: str) -> list[str]:
         found = [row["metrics"].get(metric) for row in rows]
         if len(found) == 1:
             return shown(metric, **found[0]) if found[0] else ""
-        return ", ".join(shown(metric, **each).split()[0] if each else "none" for each in found)
+        values = [each["value"] if each else 0 for each in found]
+        mean, margin = statistics.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+        interval = shown(metric, mean, max(0, mean - margin), min(1, mean + margin))
+        return f"{interval}; worst seed {printed(metric, min(values))}"
 
     rows = [(*names, *(cell(rows, metric) for metric in study["metrics"])) for names, rows in groups.items()]
-    method = f"{study['limit']} test puzzles an exam. One seed has its 95% interval, and several are listed."
+    over = "puzzles" if len(study["seeds"]) == 1 else f"{len(study['seeds'])} seeds"
+    method = f"An exam has {study['limit']} test puzzles, and the 95% intervals are over {over}."
     table = _table(rows, "trial", "exam", *(metric.replace("_", " ") for metric in study["metrics"]))
     figure = (
         [f"![{study['profile'].replace('_', ' ')}](../bench/results/{Path(name).with_suffix('.png')})"]
@@ -251,7 +253,7 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(speed["device"], fontsize="small")
-    figure.savefig(path, dpi=110)
+    records.write_figure(path, figure)
 
 
 def main() -> None:
@@ -271,13 +273,12 @@ def main() -> None:
         "photos": photo_sections,
         "steering": steering_sections,
         "tune": tuning_sections,
-        "learning": learning_sections,
         "study": study_sections,
         "breadth": breadth_sections,
         "solvers": solver_sections,
     }
     for prefix, write in writers.items():
-        for name in sorted(name for name in found if name.startswith(prefix)):
+        for name in sorted((name for name in found if name.startswith(prefix)), key=lambda name: Path(name).stem):
             sections += write(found[name], name)
     (DOCS / "results.md").write_text("\n\n".join(sections) + "\n")
 

@@ -8,9 +8,9 @@ from path_fast.training.checkpoint import Checkpoint
 from path_fast.training.loop import Run
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record
-from path_fast.training.team import Team
+from path_fast.training.world import World
 
-CPU, MADE_UP = torch.device("cpu"), Data(made_up=True)
+CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 TINY = ('task.puzzles="generated"', "task.box=[2,2]", "task.clues=8", "model.painter_widths=[32,32]")
 
 
@@ -21,11 +21,11 @@ def tiny(name="sudoku-extreme", *overrides):
 
 
 def train(recipe, out, **options):
-    return launch.train(recipe, out, MADE_UP, CPU, **options)
+    return launch.train(recipe, out, SYNTHETIC, CPU, **options)
 
 
 def start(recipe, device=CPU, **options):
-    return Run(recipe, Record(recipe=recipe.table()), MADE_UP, Team(device), **options)
+    return Run(recipe, Record(recipe=recipe.table()), SYNTHETIC, World(device), **options)
 
 
 def tensors(folder):

@@ -72,7 +72,8 @@ class Reasoner:
         beliefs, marks, outcomes = self._beliefs(schedule, puzzle, seed), dict[bytes, bool](), []
         for budget in budgets:
             logits, steps, denoised, seconds = beliefs[min(budget, len(beliefs)) - 1]
-            if (key := (grid := logits.argmax(2).cpu()).numpy().tobytes()) not in marks:
+            grid = logits.argmax(2).cpu()  # all that a Sudoku's picture shows. Other tasks paint the logits themselves
+            if (key := (logits.float().cpu() if self.box is None else grid).numpy().tobytes()) not in marks:
                 marks[key] = self._may_solve(grid) and mark(self._painted(puzzle, logits, seed))
             flops = steps * self.parts.supervision_step + (denoised + 1) * (self.parts.encoder + self.a_painting)
             outcomes.append(Outcome(marks[key], flops, seconds + self.painting_seconds))

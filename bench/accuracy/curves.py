@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bench import records
 from bench.accuracy.drawing import plot_band, tidy
 
 # What the paper's text states for its own model on Sudoku-Extreme. The first count of FLOPs is ours, by its method.
@@ -22,23 +24,27 @@ def draw(source: Path, picture: Path) -> None:
         for axes, cost in ((by_flops, "gflops"), (by_time, "seconds")):
             columns = ([row[name] for row in rows] for name in (cost, "value", "low", "high"))
             plot_band(axes, *columns, style=style, color=COLOURS[curve], label=f"{model}, {curve}")
-    flops, accuracies, _ = zip(*PAPERS, strict=True)
-    label = "the paper's own figures,\nby its count of FLOPs"
-    by_flops.plot([each / 1e9 for each in flops], accuracies, "k*", markersize=10, label=label)
-    for cost, accuracy, note in PAPERS:
-        by_flops.annotate(note, (cost / 1e9, accuracy), (0, 7), textcoords="offset points", ha="center", size="small")
+    if is_sudoku := results["points"][0]["model"].startswith("sudoku"):
+        _mark_the_papers(by_flops)
     by_flops.set(xlabel="mean GFLOPs a puzzle, as executed", ylabel="puzzles solved, with 95% intervals")
     by_time.set(xlabel="mean seconds a puzzle, one at a time")
     for axes in panels:
         tidy(axes)
     figure.legend(*by_flops.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
-    glyphs = "" if results["all_test_glyphs"] else ", drawn with the shipped glyphs"
+    glyphs = ", drawn with the shipped glyphs" * (is_sudoku and not results["all_test_glyphs"])
     scope = f"{results['count']} puzzles of {results['puzzles']}{glyphs}; seed {results['seed']}; {results['device']}."
     sizes = f"Standard and efficient have n = {results['n_sup']} and {results['steps']} denoising steps."
-    figure.supxlabel(
-        f"{scope} Search is our addition.\nEach point is a budget of steps. {sizes}", fontsize="small", parse_math=False
-    )
-    figure.savefig(picture, dpi=100)
+    remarks = f" Search is our addition. {sizes}" * is_sudoku
+    figure.supxlabel(f"{scope}\nEach point is a budget of steps.{remarks}", fontsize="small", parse_math=False)
+    records.write_figure(picture, figure)
+
+
+def _mark_the_papers(axes: Axes) -> None:
+    flops, accuracies, _ = zip(*PAPERS, strict=True)
+    label = "the paper's own figures,\nby its count of FLOPs"
+    axes.plot([each / 1e9 for each in flops], accuracies, "k*", markersize=10, label=label)
+    for cost, accuracy, note in PAPERS:
+        axes.annotate(note, (cost / 1e9, accuracy), (0, 7), textcoords="offset points", ha="center", size="small")
 
 
 def draw_breadth(source: Path, picture: Path) -> None:
@@ -56,4 +62,4 @@ def draw_breadth(source: Path, picture: Path) -> None:
     panels[0].legend(frameon=False)
     scope = f"{results['model']} on {results['count']} puzzles of {results['puzzles']}; {results['device']}."
     figure.supxlabel(scope, fontsize="small", parse_math=False)
-    figure.savefig(picture, dpi=100)
+    records.write_figure(picture, figure)

@@ -110,7 +110,7 @@ def draw(source: Path, picture: Path) -> None:
             tidy(axes)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
     figure.supxlabel(f"{results['count']} puzzles each, with 95% intervals; {results['device']}.", fontsize="small")
-    figure.savefig(picture, dpi=100)
+    records.write_figure(picture, figure)
 
 
 def main() -> None:

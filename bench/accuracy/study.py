@@ -77,7 +77,7 @@ def draw(source: Path) -> None:
             )
             figure.colorbar(axes.imshow(shares.reshape(math.isqrt(len(shares)), -1)), label="% of blanks right")
             axes.set(title=f"{row['trial']}, {row['exam']}", xticks=[], yticks=[])
-    figure.savefig(source.with_suffix(".png"), dpi=100)
+    records.write_figure(source.with_suffix(".png"), figure)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ POINTS = [(depth, breadth) for breadth in (1, 4, 16) for depth in (1, 4, 16, 64,
 def sweep(pytestconfig):
     folder, given = pytestconfig.getoption("--data"), pytestconfig.getoption("--model")
     trained, rows = Trained(given or MODEL, data_folder=folder), []
-    data = trained.data if given else Data(folder, made_up=folder is None)
+    data = trained.data if given else Data(folder, synthetic=folder is None)
     exam = trained.recipe.task.exam(data, "test")
     count = min(exam.size, pytestconfig.getoption("--puzzles") or PUZZLES)
     yield trained.recipe, trained.network(DEVICE), exam, count, rows

@@ -1,4 +1,4 @@
-"""Accuracy against FLOPs and against seconds, for the two shipped 9 × 9 models and a diffusion baseline."""
+"""Accuracy against FLOPs and against seconds, for the shipped 9 × 9 models or any other PaTh, and a baseline."""
 
 import functools
 import json
@@ -15,6 +15,7 @@ from path_fast._files import writing
 from path_fast._shipped import DEFAULT, PAPER_SIZE, located
 from path_fast.evaluation import estimate
 from path_fast.tasks import Data
+from path_fast.tasks.sudoku import Sudoku
 from path_fast.training.trained import Trained
 
 ON_GPU = torch.cuda.is_available()
@@ -42,7 +43,7 @@ class Sweep:
 
     def __init__(self, config):
         self.path, folder, self.is_long = (config.getoption(name) for name in ("--curves", "--data", "--long"))
-        self.data, self.rows = Data(folder, made_up=folder is None), []
+        self.data, self.rows = Data(folder, synthetic=folder is None), []
         self.exam = Trained(config.getoption("--model") or located(DEFAULT)).recipe.task.exam(self.data, "test")
         usual = 1 if config.getoption("--quick") else MANY if self.is_long or ON_GPU else FEW
         self.count = min(self.exam.size, config.getoption("--puzzles") or usual)
@@ -83,7 +84,7 @@ class Sweep:
 def sweep(pytestconfig):
     yield (sweep := Sweep(pytestconfig))
     if sweep.rows:
-        facts = {"puzzles": sweep.exam.name, "count": sweep.count, "all_test_glyphs": not sweep.data.made_up}
+        facts = {"puzzles": sweep.exam.name, "count": sweep.count, "all_test_glyphs": not sweep.data.synthetic}
         records.write(sweep.path, "points", sweep.rows, **facts, seed=SEED, n_sup=N_SUP, steps=STEPS)
         curves.draw(sweep.path, sweep.path.with_suffix(".png"))
 
@@ -95,9 +96,12 @@ def test_curve(benchmark, pytestconfig, sweep, name, curve):
         pytest.skip("--model takes the place of the shipped models, and --diffusion names its baseline")
     trained = Trained((baseline if curve == "diffusion" else own) or located(name))
     if curve == "diffusion":
-        solver, schedule, most = Denoiser(trained, DIFFUSION_STEPS), None, DIFFUSION_STEPS
+        most = (own and trained.recipe.effort.steps) or DIFFUSION_STEPS
+        solver, schedule = Denoiser(trained, most), None
     elif not hasattr(trained.recipe.model, "pipeline"):
         pytest.skip("these curves are PaTh's, and --model names another kind")
+    elif curve == "search" and not isinstance(trained.recipe.task, Sudoku):
+        pytest.skip("a search guesses a cell's digit, and --model is for another task")
     else:
         solver = Reasoner(trained)
         schedule, most = schedule_and_budget(curve, solver.pipe)

@@ -24,11 +24,11 @@ class AuthorsStep:
     def __init__(self, run: Run, batch: int, compiled: Callable[[Any], Any]) -> None:
         network, model, self.dtype = run.network, run.recipe.model.model_dump(), run.dtype
         sizes = ("hidden_size", "num_heads", "num_layers", "h_cycles", "l_cycles", "n_sup")
-        self.thinker = reference.Thinker(**{name: model[name] for name in sizes}).to(run.team.device)
+        self.thinker = reference.Thinker(**{name: model[name] for name in sizes}).to(run.world.device)
         self.thinker.L_level = compiled(self.thinker.L_level)
         self.network, self.encode, self.paint = network, compiled(network.encoder), compiled(painter.paint)
         network.painter.requires_grad_(False)
-        self.dice, self.examples = Dice(batch, run.team.device), run.examples
+        self.dice, self.examples = Dice(batch, run.world.device), run.examples
         self.noised = Noiser(Noise(), network.timesteps, self.dice)
         parts = (self.thinker, network.encoder, network.adapter, network.halting_head)
         self.optimizers = [torch.optim.AdamW(part.parameters(), lr=1e-5, fused=True) for part in parts]
@@ -36,7 +36,7 @@ class AuthorsStep:
         self.average = [weight.detach().clone() for weight in self.weights]
         self.rows = self._fresh()
         self.ages, self.asked = [0] * batch, [False] * batch
-        self.seen = torch.zeros(batch, self.thinker.n_sup, 2 * model["hidden_size"], device=run.team.device)
+        self.seen = torch.zeros(batch, self.thinker.n_sup, 2 * model["hidden_size"], device=run.world.device)
         self.errors = torch.full_like(self.seen[:, :, 0], torch.inf)
 
     def _fresh(self) -> list[Tensor]:

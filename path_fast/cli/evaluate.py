@@ -81,7 +81,7 @@ def evaluate(
             if data is not None or card or model.resolve().parent != ASSETS:
                 raise
             typer.echo(f"{error}\nUntil then: generated puzzles, drawn with the shipped glyphs.", err=True)
-            trained.data = Data(made_up=True)
+            trained.data = Data(synthetic=True)
             result = trained.evaluate(*how)
         _print(result, as_json, profiles)
         if card:

@@ -78,7 +78,7 @@ def train(
         record = launch.train(
             chosen,
             out,
-            Data(None if smoke else data, made_up=smoke),
+            Data(None if smoke else data, synthetic=smoke),
             place,
             resume=resume,
             start_from=start_from,

@@ -15,7 +15,7 @@ from torch import Tensor
 from .._files import writing
 from ..engine.canvas import GUIDED
 from ..sampling import Schedule, Search
-from ..sampling.pipeline import PaThOutput
+from ..sampling.output import PaThOutput
 from ..sampling.thinking import stepwise
 from ..search import Glimpse
 from ..tasks import sudoku

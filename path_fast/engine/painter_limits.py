@@ -86,6 +86,11 @@ def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     return found | {"painter.conv_out": obstacle(unet.conv_out, limits)}
 
 
+def fuses_encoder(found: dict[str, str | None]) -> bool:
+    """`found` are a canvas's obstacles. They leave out an encoder that has nothing to fuse."""
+    return "encoder" in found and found["encoder"] is None
+
+
 def obstacle(part: Any, limits: Limits, joined: Iterable[int] = ()) -> str | None:
     """Why a block of a UNet, or its first or last convolution, has no kernels. An up block joins several widths."""
     if not hasattr(part, "resnets"):

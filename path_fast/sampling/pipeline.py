@@ -1,14 +1,9 @@
 """PaTh as a diffusers pipeline."""
 
 import functools
-import itertools
-import math
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -17,13 +12,11 @@ from diffusers import (
     DDIMScheduler,
     DDPMScheduler,
     DiffusionPipeline,
-    ImagePipelineOutput,
     PixArtTransformer2DModel,
     UNet2DConditionModel,
     UNet2DModel,
 )
 from diffusers.image_processor import VaeImageProcessor
-from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from ..engine import Thinker
@@ -32,27 +25,17 @@ from ..engine.breadth import Convergence, Starts, widened
 from ..engine.canvas import Canvas
 from ..reference.thinker import depth_of, require_positive
 from ..reference.weights import reading
-from ..search import Glimpse
 from .canvases import choose_for, plain_canvas
-from .denoise import Generators, Moment, denoise, join_late, moments, scheduler_for
-from .fit import check_fit, check_ready
+from .denoise import Generators, Moment
+from .fit import check_fit
 from .flops import Flops, count_parts, count_solve
 from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
-from .schedule import Adaptive, AnySchedule, Defaults, Schedule, Search, from_stored, joining_late, to_stored
+from .output import PaThOutput
+from .schedule import AnySchedule, Defaults, Schedule, from_stored, to_stored
+from .solve import Batches, Solve, Watch, checked_guidance
 from .steering import Steering
-from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule, with_breadth
-
-
-@dataclass
-class PaThOutput(ImagePipelineOutput):
-    steps: Tensor  # (batch,) on the CPU: the supervision steps that each puzzle got in all
-    guesses: Tensor | None = None  # the same for the guesses of a search
-    logits: Tensor | None = None  # (batch, tokens, outputs): the answers that a search found, and had painted
-    # (batch, tokens), after a search with an encoder that reads codes: which cells it took for clues in the end, and
-    # which of all it had read otherwise at first.
-    clues: Tensor | None = None
-    reread: Tensor | None = None
+from .thinking import Think, with_breadth
 
 
 class PaThPipeline(DiffusionPipeline):
@@ -90,10 +73,6 @@ class PaThPipeline(DiffusionPipeline):
     @property
     def thinker(self) -> Thinker:
         return self.steering.thinker
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        return (self.steering if self.painter is None else self.painter).dtype
 
     def run_on(
         self,
@@ -155,16 +134,18 @@ class PaThPipeline(DiffusionPipeline):
     @torch.no_grad()
     def stream(
         self,
-        batches: Iterable[Tensor | tuple[Pictures, Generators]],
+        batches: Batches,
         schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
-        watch: Callable[[Glimpse], object] | None = None,
+        watch: Watch | None = None,
     ) -> Iterator[PaThOutput]:
         """Solve any number of batches, each alone or with its generator, in order and in bounded memory.
 
         A search calls `watch` after each turn of each puzzle. An exception from there ends the stream.
         """
-        yield from self._stream(batches, self.make_schedule(schedule), guidance_scale, self.thinker, watch)
+        schedule = self.make_schedule(schedule)
+        solve = Solve(self, schedule.steps, self._guidance(guidance_scale))
+        yield from solve.stream(batches, schedule, self.thinker, watch)
 
     @torch.no_grad()
     def explore(
@@ -186,9 +167,8 @@ class PaThPipeline(DiffusionPipeline):
         rows, convergence = widened(puzzles, breadth), Convergence()
         if isinstance(generator, list):
             generator = [one for one in generator for _ in range(breadth)]
-        (out,) = self._stream(
-            [(rows, generator)], schedule, guidance_scale, with_breadth(self.thinker, breadth, convergence)
-        )
+        solve = Solve(self, schedule.steps, self._guidance(guidance_scale))
+        (out,) = solve.stream([(rows, generator)], schedule, with_breadth(self.thinker, breadth, convergence))
         if not len(rows):
             convergence.see(out.images.new_empty(0, self.steering.encoder.length, self.steering.config.out_features))
         return convergence.starts(out.images, breadth)
@@ -210,72 +190,11 @@ class PaThPipeline(DiffusionPipeline):
         """
         if not isinstance(schedule := self.make_schedule(schedule, fixed=True), Schedule):
             raise ValueError("an adaptive schedule or a search thinks ahead, so it cannot be followed step by step")
-        guidance_scale = self._guidance(guidance_scale)
-        scheduler, job = self._begin(schedule.steps), self._job(puzzles, generator)
-        x_t = job.noise
-        if draft is not None:
-            (black, white), (pictures, skipped) = self.steering.config.pixel_range, draft
-            if pictures.is_floating_point() and not self.steering.config.objects:
-                pictures = black + (white - black) * pictures
-            schedule, x_t = joining_late(schedule, skipped), join_late(scheduler, pictures, skipped, job.noise)
-        ((_, steer, *_),) = on_schedule(think or self.thinker, [job], schedule, guidance_scale != 1, self.thinker)
-        if len(x_t) > 0:
-            # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
-            with self._canvas(len(x_t), graphs=False) as canvas:
-                yield from moments(canvas, steer, scheduler, x_t, guidance_scale, generator)
-
-    def _stream(
-        self,
-        batches: Iterable[Tensor | tuple[Pictures, Generators]],
-        schedule: AnySchedule,
-        guidance_scale: float | None,
-        think: Think,
-        watch: Callable[[Glimpse], object] | None = None,
-    ) -> Iterator[PaThOutput]:
-        guidance_scale, scheduler = self._guidance(guidance_scale), self._begin(schedule.steps)
-        jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
-
-        ahead = ThinkingAhead(self.steering, self._canvas, scheduler, guidance_scale)
-        if isinstance(schedule, Search):
-            steered = self._searching(ahead, jobs, schedule, watch)
-        elif isinstance(schedule, Adaptive):
-            steered = ahead.adaptively(jobs, schedule)
-        else:
-            steered = on_schedule(think, jobs, schedule, guidance_scale != 1, self.thinker)
-        stop_after = None if isinstance(schedule, Schedule) else schedule.stop_after
-        for (_, x_t, generator), steer, *facts in steered:
-            if len(x_t) > 0:
-                with self._canvas(len(x_t)) as canvas, self.progress_bar(total=stop_after or schedule.steps) as bar:
-                    for picture in _paced(
-                        denoise(canvas, steer, scheduler, x_t, guidance_scale, generator, stop_after)
-                    ):
-                        x_t = picture
-                        bar.update()
-            if broken := len(x_t) - int(x_t.isfinite().flatten(1).all(1).sum()):
-                causes = f"the weights, the range of {self._dtype}, or the scheduler's settings"
-                warnings.warn(f"{broken} of {len(x_t)} pictures are not finite: check {causes}", RuntimeWarning, 2)
-            yield PaThOutput(self.finished(x_t), *facts)
-
-    def _searching(
-        self, ahead: ThinkingAhead, jobs: Iterable[Job], schedule: Search, watch: Callable[[Glimpse], object] | None
-    ) -> Iterator[Steered]:
-        with self.progress_bar(itertools.count()) as bar:
-            bar.set_description("searching")
-            yield from ahead.searching(
-                jobs, schedule, self.finished, lambda seen: (bar.update(), watch and watch(seen))
-            )
+        solve = Solve(self, schedule.steps, self._guidance(guidance_scale))
+        yield from solve.trace(puzzles, schedule, generator, draft, think or self.thinker)
 
     def _guidance(self, given: float | None) -> float:
-        scale = self.config.guidance_scale if given is None else given
-        if not (isinstance(scale, Real) and math.isfinite(scale)):
-            raise ValueError(f"guidance_scale must be a finite number, got {scale!r}")
-        return float(scale)
-
-    def _begin(self, steps: int) -> Any:
-        """Check the parts, and give this solve's scheduler."""
-        check_ready(self.steering, self.painter, self.painter_conditions)
-        with_variance = self.painter is not None and self.painter.config.out_channels != self.steering.picture_shape[0]
-        return scheduler_for(self.scheduler, steps, with_variance)
+        return checked_guidance(self.config.guidance_scale if given is None else given)
 
     def finished(self, x: Tensor) -> Tensor:
         """As a call returns it: pixels are brought to [0, 1], and a scene's latents stay as they are."""
@@ -322,14 +241,6 @@ class PaThPipeline(DiffusionPipeline):
             plain, batch, options._replace(graphs=graphs and options.graphs), owner=self
         )
 
-    def _job(self, given: Pictures, generator: Generators) -> Job:
-        puzzles = puzzles_for(self.steering, given)
-        check_generators(generator, len(puzzles))
-        noise = randn_tensor(
-            (len(puzzles), *self.steering.picture_shape), generator or None, self.device, torch.float32
-        )
-        return Job(puzzles.to(self.device, self._dtype), noise, generator)
-
     @classmethod
     def from_pretrained(
         cls,
@@ -363,14 +274,3 @@ class PaThPipeline(DiffusionPipeline):
         self.steering.register_to_config(**depth_of(self.thinker), cpu_precision=self.thinker.cpu_precision)
         write = functools.partial(super().save_pretrained, variant=variant, max_shard_size=max_shard_size)
         save_whole(Path(save_directory), write, variant)
-
-
-def _paced(steps: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Stay one step ahead of the GPU: enough to keep it busy, while the progress bar and Ctrl-C stay truthful."""
-    previous = None
-    for picture in steps:
-        if previous is not None:
-            previous.synchronize()
-        if picture.is_cuda:
-            previous = torch.cuda.current_stream(picture.device).record_event()
-        yield picture

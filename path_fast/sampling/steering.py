@@ -90,18 +90,18 @@ class Steering(ModelMixin, ConfigMixin):
             shape = (image_channels, image_size, hidden_size, grid, tuple(encoder_widths))
             self.encoder = CodeEncoder(*shape, encoder_codes)
         elif not objects:
-            options = (encoder_positions, encoder_timestep, encoder_sees_x_t)
-            self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *options)
+            inputs = (encoder_positions, encoder_timestep, encoder_sees_x_t)
+            self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *inputs)
         elif coupling != "controlnet" or encoder_positions or not encoder_sees_x_t:
             raise ValueError("scenes take the ControlNet coupling, and an encoder that sees x_t and has no positions")
         else:
             shapes = (slots, features, image_channels, hidden_size, grid, encoder_widths[0])
             self.encoder = SceneEncoder(*shapes, encoder_timestep)
         sizes = (hidden_size, num_heads, num_layers, h_cycles, l_cycles, n_sup, out_features)
-        dynamics: dict[str, Any] = {"step_size": step_size, "noise_scale": noise_scale, "random_start": random_start}
+        options: dict[str, Any] = {"step_size": step_size, "noise_scale": noise_scale, "random_start": random_start}
         mixed = self.encoder.length if mlp_t else None
-        places: dict[str, Any] = {"rope": rope, "board": None if rope == "1d" else (grid, grid)}
-        self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **places, **dynamics)
+        options |= {"rope": rope, "board": None if rope == "1d" else (grid, grid)}
+        self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **options)
         self.thinker.cpu_precision = Options(cpu_precision=cpu_precision).check().cpu_precision
         self.adapter = self._make_adapter(slots)
         self.dead_end_head = DeadEndHead(hidden_size) if encoder_codes else None

@@ -13,13 +13,13 @@ class DataError(ValueError):
 
 
 class Data(NamedTuple):
-    """By default the Hugging Face hub. With a `folder`, its files; with `made_up`, what a task can make itself."""
+    """By default the Hugging Face hub. With a `folder`, its files; with `synthetic`, what a task can make itself."""
 
     folder: Path | None = None
-    made_up: bool = False
+    synthetic: bool = False
 
     def __str__(self) -> str:
-        return "made up" if self.made_up else "the task's default source" if self.folder is None else str(self.folder)
+        return "made up" if self.synthetic else "the task's default source" if self.folder is None else str(self.folder)
 
 
 def from_hub(dataset: str, split: str, text_columns: tuple[str, ...] = ()) -> Any:

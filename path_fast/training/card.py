@@ -13,16 +13,16 @@ from .record import Record
 def card(record: Record) -> str:
     recipe, position = record.recipe, record.position
     state = "complete" if record.complete else f"unfinished, in the stage {list(recipe['stages'])[position.stage]}"
-    stints = [
+    commands = [
         (s.command, s.code, s.data, f"{s.processes} × {s.device}", f"{s.seconds / 60:.1f}", s.date)
-        for s in record.stints
+        for s in record.invocations
     ]
     parts = [
         f"# {_text(recipe['name'])}",
         _text(recipe["about"]),
         f"The run is {_text(state)}, after {position.total_steps:,} updates. The weights are rounded to bf16, and "
         "`training.json` has the whole recipe.",
-        _table(stints, "Command", "path_fast", "Data", "Processes", "Minutes", "Date"),
+        _table(commands, "Command", "path_fast", "Data", "Processes", "Minutes", "Date"),
     ]
     if recipe["model"].get("positions") == "regions":
         parts.append("Its position table started from the task's regions, which tells it the puzzle's structure.")

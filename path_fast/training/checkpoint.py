@@ -47,7 +47,7 @@ class Checkpoint(NamedTuple):
             {name.removeprefix(part): tensor for name, tensor in stored.items() if name.startswith(part)}
             for part in ("network/", "step/")
         )
-        return cls(record, Data(Path(data_folder) if data_folder else None, record.made_up), network, step)
+        return cls(record, Data(Path(data_folder) if data_folder else None, record.synthetic), network, step)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from .record import Position
 
 
 @dataclass
-class Stretch:
+class Segment:
     """The steps of a stage from `start` to `end`, which all cost about the same."""
 
     stage: int
@@ -19,7 +19,7 @@ class Stretch:
 class Clock:
     def __init__(self, position: Position, minutes: float | None) -> None:
         self.position, self.minutes = position, minutes
-        self.stretches: list[Stretch] = []
+        self.segments: list[Segment] = []
         self._origin = time.perf_counter() - position.seconds
 
     def read(self) -> float:
@@ -28,9 +28,9 @@ class Clock:
 
     def needed(self, stage: int | None = None) -> float:
         """Seconds for the steps that remain, of one stage or of all, if none were dropped."""
-        return sum(s.step_seconds * self._steps_left(s) for s in self.stretches if stage in (None, s.stage))
+        return sum(s.step_seconds * self._steps_left(s) for s in self.segments if stage in (None, s.stage))
 
-    def haste(self) -> float:
+    def stride(self) -> float:
         """How many of the recipe's steps each update has to stand for."""
         if self.minutes is None:
             return 1
@@ -39,13 +39,13 @@ class Clock:
     def advance(self, step_seconds: float, now: float) -> None:
         """Schedules follow `covered`, so under a budget they still run to their end, only faster."""
         position = self.position
-        current = next(stretch for stretch in self.stretches if self._steps_left(stretch))
+        current = next(segment for segment in self.segments if self._steps_left(segment))
         # The cap keeps one slow step, such as the one that compiles, from cutting the run short.
         current.step_seconds += 0.05 * (min(step_seconds, 3 * current.step_seconds) - current.step_seconds)
-        position.covered += self.haste()
+        position.covered += self.stride()
         position.step, position.total_steps, position.seconds = position.step + 1, position.total_steps + 1, now
 
-    def _steps_left(self, stretch: Stretch) -> float:
-        if stretch.stage != self.position.stage:
-            return (stretch.end - stretch.start) * (stretch.stage > self.position.stage)
-        return max(0, stretch.end - max(stretch.start, self.position.covered))
+    def _steps_left(self, segment: Segment) -> float:
+        if segment.stage != self.position.stage:
+            return (segment.end - segment.start) * (segment.stage > self.position.stage)
+        return max(0, segment.end - max(segment.start, self.position.covered))

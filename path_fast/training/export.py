@@ -66,6 +66,6 @@ def fill(model: Model, network: nn.Module, folder: Path) -> None:
         raise RunError(f"{folder}: {spoiled[0]} holds NaN or infinity")
     for name in sorted(stored.keys() | wanted.keys()):
         shapes = [tuple(side[name].shape) if name in side else "absent" for side in (stored, wanted)]
-        if shapes[0] != shapes[1] and not ("absent" in shapes and name.split(".")[0] in model.aids):
+        if shapes[0] != shapes[1] and not ("absent" in shapes and name.split(".")[0] in model.training_only):
             raise RunError(f"{folder} does not fit the recipe: {name} is {shapes[0]} there, and {shapes[1]} here")
     network.load_state_dict(stored, strict=False)

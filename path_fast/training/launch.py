@@ -13,8 +13,8 @@ from .export import MODEL, fill, locate
 from .loop import Run
 from .recipe import Recipe, Table, kinds_in, overridden
 from .record import Invocation, Options, Position, Record, RunError
-from .team import joined
 from .trained import Trained
+from .world import joined
 
 # These may change when a run is resumed.
 _FREE_FIELDS = (
@@ -42,10 +42,10 @@ def train(
 ) -> Record:
     if resume and start_from:
         raise RunError("--resume and --from exclude each other")
-    with joined(device) as team, ExitStack() as stack:
+    with joined(device) as world, ExitStack() as stack:
         if resume:
             Checkpoint.load(out, tensors=False)  # before a mistyped folder is created
-        if team.leads:
+        if world.leads:
             stack.enter_context(claimed(out, resume))
         checkpoint = Checkpoint.load(out) if resume else None
         if checkpoint:
@@ -53,20 +53,20 @@ def train(
             recipe = _as_begun(recipe, checkpoint.record)
         told = recipe.task.told_by(data) | recipe.model.asks_of(recipe.task)
         recipe = Recipe.of(recipe.table() | {"task": recipe.table()["task"] | told})
-        record = Record(recipe=recipe.table(), made_up=data.made_up, options=(options := options or Options()))
+        record = Record(recipe=recipe.table(), synthetic=data.synthetic, options=(options := options or Options()))
         if checkpoint:
             _require_same(checkpoint.record, record, out)
             if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if earlier:
-            record.stints = earlier.stints
+            record.invocations = earlier.invocations
             if checkpoint or (not earlier.complete and list(earlier.recipe["stages"]) == list(recipe.stages)):
                 record.position = _carried_over(earlier, recipe)
-        record.stints.append(Invocation.starting(command, data, team))
+        record.invocations.append(Invocation.starting(command, data, world))
 
         torch.backends.cudnn.benchmark = True
-        run = Run(recipe, record, data, team, options.backend, options.graphs)
+        run = Run(recipe, record, data, world, options.backend, options.graphs)
         if checkpoint:
             run.network.load_state_dict(checkpoint.network)
         elif weights:
@@ -84,12 +84,12 @@ def started_with(out: Path) -> tuple[Options, bool]:
     """The options of the run in `out`, and whether it is a smoke run."""
     record = Checkpoint.load(out, tensors=False).record
     if record.options is not None:
-        return record.options, record.made_up
+        return record.options, record.synthetic
     free = {field: value for field, value in _fields(record.recipe).items() if field.split(".")[0] in _FREE_FIELDS}
     overrides = [
         f"{field}={'none' if value is None else json.dumps(value, ensure_ascii=False)}" for field, value in free.items()
     ]
-    return Options(overrides=overrides), record.made_up
+    return Options(overrides=overrides), record.synthetic
 
 
 def _as_begun(recipe: Recipe, stored: Record) -> Recipe:
@@ -121,8 +121,8 @@ def _carried_over(earlier: Record, recipe: Recipe) -> Position:
 
 
 def _require_same(stored: Record, given: Record, out: Path) -> None:
-    if stored.made_up != given.made_up:
-        raise RunError(f"{out} is {'a' if stored.made_up else 'no'} smoke run, and --smoke must agree with that")
+    if stored.synthetic != given.synthetic:
+        raise RunError(f"{out} is {'a' if stored.synthetic else 'no'} smoke run, and --smoke must agree with that")
     old, new = (_fields(Recipe.of(record.recipe, kinds_in(given.recipe)).table()) for record in (stored, given))
     for field in sorted(old.keys() | new.keys()):
         if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS:

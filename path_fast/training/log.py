@@ -46,14 +46,14 @@ class Log:
             self._bar.close()
 
     def forecast(self) -> None:
-        haste = self.clock.haste()
-        times = {name: self.clock.needed(index) / haste for index, name in enumerate(self.stages)}
+        stride = self.clock.stride()
+        times = {name: self.clock.needed(index) / stride for index, name in enumerate(self.stages)}
         stages = ", ".join(f"{name} {_duration(seconds)}" for name, seconds in times.items() if seconds)
-        shortened = f"; the budget leaves {1 / haste:.0%} of the recipe's steps" * (haste > 1)
+        shortened = f"; the budget leaves {1 / stride:.0%} of the recipe's steps" * (stride > 1)
         self._say(f"about {_duration(sum(times.values()))} to go ({stages}){shortened}")
 
     def tick(self) -> None:
-        position, left = self.clock.position, self.clock.needed() / self.clock.haste()
+        position, left = self.clock.position, self.clock.needed() / self.clock.stride()
         figures = "".join(f", {name} {value:.3g}" for name, value in self._latest.items())
         self._bar.desc = f"{self.stages[position.stage]}, step {position.step}{figures}, {_duration(left)} left"
         if not self._bar.disable:

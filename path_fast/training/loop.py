@@ -17,7 +17,7 @@ from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
 from ..tasks import Data, Dice
 from .checkpoint import Checkpoint
-from .clock import Clock, Stretch
+from .clock import Clock, Segment
 from .export import MODEL, export
 from .log import Log
 from .objectives import Setup
@@ -25,24 +25,24 @@ from .recipe import Recipe, RecipeError, Stage
 from .record import Position, Record, RunError
 from .step import Step
 from .stopping import stop_requests
-from .team import Team
+from .world import World
 
 
 class Run:
-    """A network and how far it has come. `record.stints` ends with the command that is running."""
+    """A network and how far it has come. `record.invocations` ends with the command that is running."""
 
     def __init__(
-        self, recipe: Recipe, record: Record, data: Data, team: Team, backend: str = "auto", graphs: bool = True
+        self, recipe: Recipe, record: Record, data: Data, world: World, backend: str = "auto", graphs: bool = True
     ) -> None:
-        self.recipe, self.record, self.data, self.team = recipe, record, data, team
-        self.clock, self.dtype = Clock(record.position, recipe.minutes), default_dtype(team.device)
+        self.recipe, self.record, self.data, self.world = recipe, record, data, world
+        self.clock, self.dtype = Clock(record.position, recipe.minutes), default_dtype(world.device)
         self.graphs = graphs
         self._earlier_seconds = record.position.seconds
         torch.manual_seed(recipe.seed)
-        self.network = recipe.model.build(recipe.task).to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = recipe.model.build(recipe.task).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for thinker in (module for module in self.network.modules() if isinstance(module, Thinker)):
             thinker.backend, thinker.graphs = backend, False  # the whole step has a graph of its own
-        self.examples = recipe.task.examples(data, team.device)
+        self.examples = recipe.task.examples(data, world.device)
         self._exam = functools.cache(functools.partial(recipe.task.exam, data, "train"))
 
     @property
@@ -50,15 +50,15 @@ class Run:
         return self.record.position
 
     def make_step(self, index: int) -> Step:
-        (name, stage), team = list(self.recipe.stages.items())[index], self.team
-        if stage.batch % (stage.accumulate * team.size):
-            shares = f"{stage.accumulate} parts for each of {team.size} processes"
+        (name, stage), world = list(self.recipe.stages.items())[index], self.world
+        if stage.batch % (stage.accumulate * world.size):
+            shares = f"{stage.accumulate} parts for each of {world.size} processes"
             raise RecipeError(f"stages.{name}.batch: {stage.batch} does not divide into {shares}")
-        dice = Dice(stage.batch // stage.accumulate, team.device, team.rank, team.size)
-        compiled = _compiled if self.recipe.compile and team.device.type == "cuda" else lambda function: function
+        dice = Dice(stage.batch // stage.accumulate, world.device, world.rank, world.size)
+        compiled = _compiled if self.recipe.compile and world.device.type == "cuda" else lambda function: function
         setup = Setup(self.network, self.examples, dice, stage.accumulate, stage.steps, self.dtype, compiled)
         try:
-            return Step(name, stage, setup, team, self.recipe.seed, self.graphs)
+            return Step(name, stage, setup, world, self.recipe.seed, self.graphs)
         except ValueError as error:
             raise RecipeError(f"stages.{name}: {error}") from error
 
@@ -72,13 +72,13 @@ class Run:
                         began = self.clock.read()
                         step(number, start)
                         step.read_metrics()
-                    (seconds,) = self.team.largest(self.clock.read() - began)
-                    self.clock.stretches.append(Stretch(index, start * stage.steps, end * stage.steps, seconds))
+                    (seconds,) = self.world.largest(self.clock.read() - began)
+                    self.clock.segments.append(Segment(index, start * stage.steps, end * stage.steps, seconds))
             if stage.watch_interval:
                 self._exam()
             self.network.load_state_dict(untouched)
             del step  # its memory, before the next one is made
-        (self.position.seconds,) = self.team.largest(self.clock.read())
+        (self.position.seconds,) = self.world.largest(self.clock.read())
 
     def train(self, folder: Path, step_state: dict[str, torch.Tensor] | None = None) -> None:
         """To the end of the recipe, or to a request to stop. Either way `folder` then holds all that was done."""
@@ -86,7 +86,7 @@ class Run:
             stop = stack.enter_context(stop_requests())
             if not step_state:
                 self._save(folder, None)
-            log = stack.enter_context(Log(folder, self.clock, list(self.recipe.stages))) if self.team.leads else None
+            log = stack.enter_context(Log(folder, self.clock, list(self.recipe.stages))) if self.world.leads else None
             if log:
                 log.forecast()
             for index, _ in self._stages_ahead():
@@ -103,14 +103,14 @@ class Run:
             self._save(folder, None)
 
     def _train_stage(self, step: Step, folder: Path, log: Log | None, stop: threading.Event) -> bool:
-        position, stage, pace = self.position, step.stage, _Pace(self.team.device)
+        position, stage, pace = self.position, step.stage, _Pace(self.world.device)
         saved = position.seconds
         while position.covered < stage.steps:
             began = self.clock.read()
             step(position.step, position.covered / stage.steps)
             pace.wait_for_previous()
             now = self.clock.read()
-            step_seconds, now, stopping = self.team.largest(now - began, now, stop.is_set())
+            step_seconds, now, stopping = self.world.largest(now - began, now, stop.is_set())
             self.clock.advance(step_seconds, now)
 
             last = position.covered >= stage.steps
@@ -146,9 +146,9 @@ class Run:
 
     def _save(self, folder: Path, step: Step | None) -> None:
         step_state = {} if step is None else step.whole_state()
-        (self.position.seconds,) = self.team.largest(self.clock.read())
-        self.record.stints[-1].seconds = self.position.seconds - self._earlier_seconds
-        if self.team.leads:
+        (self.position.seconds,) = self.world.largest(self.clock.read())
+        self.record.invocations[-1].seconds = self.position.seconds - self._earlier_seconds
+        if self.world.leads:
             Checkpoint(self.record, self.data, self.network.state_dict(), step_state).save(folder)
             with ExitStack() if step is None else step.average.adopted():
                 export(self.recipe.model, self.network, self.record, folder / MODEL)

@@ -5,14 +5,14 @@ import functools
 import platform
 import subprocess
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from .. import __version__
 from ..tasks import Data
-from .team import Team
+from .world import World
 
 FORMAT_VERSION = 1
 
@@ -41,11 +41,13 @@ class Invocation(BaseModel):
     seconds: float = 0
 
     @classmethod
-    def starting(cls, command: str, data: Data, team: Team) -> Self:
+    def starting(cls, command: str, data: Data, world: World) -> Self:
         cpu = f"{platform.machine()} CPU, {torch.get_num_threads()} thread{'s' * (torch.get_num_threads() > 1)}"
-        device = torch.cuda.get_device_name(team.device) if team.device.type == "cuda" else cpu
+        device = torch.cuda.get_device_name(world.device) if world.device.type == "cuda" else cpu
         today = datetime.date.today()
-        return cls(command=command, code=code_version(), data=str(data), device=device, processes=team.size, date=today)
+        return cls(
+            command=command, code=code_version(), data=str(data), device=device, processes=world.size, date=today
+        )
 
 
 class Options(BaseModel):
@@ -58,12 +60,14 @@ class Options(BaseModel):
 
 
 class Record(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)  # an alias is the name in the file
+
     format_version: int = FORMAT_VERSION
     recipe: dict[str, Any]
-    made_up: bool = False  # the data was
+    synthetic: Annotated[bool, Field(alias="made_up")] = False  # the data was
     options: Options | None = None  # the first release stored none
     position: Position = Position()
-    stints: list[Invocation] = []
+    invocations: Annotated[list[Invocation], Field(alias="stints")] = []
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
 
     @classmethod

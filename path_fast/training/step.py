@@ -15,7 +15,7 @@ from .episodes import Episodes
 from .objectives import Setup
 from .optimizers import Average, Optimizer, flatten
 from .recipe import RecipeError, Stage
-from .team import Team
+from .world import World
 
 Work = Callable[[], None]
 
@@ -37,10 +37,10 @@ def cuda_graph(work: Work) -> Work:
 class Step(nn.Module):
     """Its state dict and the network's are all that the next update depends on: each update reseeds its own dice."""
 
-    def __init__(self, name: str, stage: Stage, setup: Setup, team: Team, seed: int, graphs: bool = True) -> None:
+    def __init__(self, name: str, stage: Stage, setup: Setup, world: World, seed: int, graphs: bool = True) -> None:
         super().__init__()
-        self.name, self.stage, self.setup, self.team, self.seed = name, stage, setup, team, seed
-        self.record = cuda_graph if graphs and team.device.type == "cuda" else None
+        self.name, self.stage, self.setup, self.world, self.seed = name, stage, setup, world, seed
+        self.record = cuda_graph if graphs and world.device.type == "cuda" else None
         groups = _claim(stage, setup.network)
         self.weights = [weight for group in groups.values() for weight in group]
         self.optimizers = nn.ModuleList(Optimizer(stage.optimizers[key], group) for key, group in groups.items())
@@ -49,7 +49,7 @@ class Step(nn.Module):
         self.average = Average(self.weights, stage.ema)
         self._reseed("start")
         self.lesson = stage.objective.start(setup)  # checkpoints hold this name
-        self._progress = torch.zeros((), device=team.device)
+        self._progress = torch.zeros((), device=world.device)
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
         self._recorded: dict[int, Work] = {}
@@ -75,7 +75,7 @@ class Step(nn.Module):
         """Means since the last reading. This, and nothing in `forward`, waits for the device."""
         if not self._summed:
             return {}
-        means = self.team.average(torch.stack(list(self._sums.values()))) / self._summed
+        means = self.world.average(torch.stack(list(self._sums.values()))) / self._summed
         torch._foreach_zero_(list(self._sums.values()))
         self._summed = 0
         return dict(zip(self._sums, means.tolist(), strict=True))
@@ -88,13 +88,13 @@ class Step(nn.Module):
             self.lesson.finish()
 
     def whole_state(self) -> dict[str, Tensor]:
-        """As one process would hold it, so that a team of another size can take it up."""
+        """As one process would hold it, so that a world of another size can take it up."""
         split = self._split_between_processes()
-        return {key: self.team.gather(part, 1) if key in split else part for key, part in self.state_dict().items()}
+        return {key: self.world.gather(part, 1) if key in split else part for key, part in self.state_dict().items()}
 
     def load_whole_state(self, state: dict[str, Tensor]) -> None:
         split = self._split_between_processes()
-        self.load_state_dict({key: self.team.share_of(t, 1) if key in split else t for key, t in state.items()})
+        self.load_state_dict({key: self.world.share_of(t, 1) if key in split else t for key, t in state.items()})
 
     def _split_between_processes(self) -> set[str]:
         banks = ((prefix, module) for prefix, module in self.named_modules() if isinstance(module, Episodes))
@@ -111,7 +111,7 @@ class Step(nn.Module):
             gradient.add_(part, alpha=1 / parts)
             self._add({name: value.detach().float().mean() / parts for name, value in metrics.items()})
         with span("optimizers"):
-            shares = self.team.average(gradient).split(self._sizes)
+            shares = self.world.average(gradient).split(self._sizes)
             for name, optimizer, share in zip(self._names, self.optimizers, shares, strict=True):
                 self._add({f"lr_{name}": optimizer(share, self._progress)})
             if tying := getattr(self.setup.network, "tying", None):
@@ -127,7 +127,7 @@ class Step(nn.Module):
 
     def _reseed(self, when: object) -> None:
         """A graph reads the generator's seed at each replay."""
-        device = self.team.device
+        device = self.world.device
         generator = torch.default_generator if device.index is None else torch.cuda.default_generators[device.index]
         generator.manual_seed(zlib.crc32(f"{self.seed} {self.name} {when}".encode()))
 

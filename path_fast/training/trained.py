@@ -48,7 +48,7 @@ class Trained:
         if data_folder is None and (folder / CHECKPOINT).is_file():
             self.data = Checkpoint.load(folder, tensors=False).data
         else:
-            self.data = Data(data_folder, made_up=bool(self.record and self.record.made_up and not data_folder))
+            self.data = Data(data_folder, synthetic=bool(self.record and self.record.synthetic and not data_folder))
 
     def network(self, device: torch.device, backend: str = "auto", precision: str | None = None) -> nn.Module:
         model, task = self.recipe.model, self.recipe.task

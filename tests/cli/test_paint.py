@@ -20,7 +20,7 @@ def paint(*arguments):
 
 
 def test_paint_solves_pictures_of_any_size_and_replaces_nothing(tmp_path):
-    exam = Trained(MINI).recipe.task.exam(Data(made_up=True), "test")
+    exam = Trained(MINI).recipe.task.exam(Data(synthetic=True), "test")
     (tmp_path / "new").mkdir()
     to_picture(exam.puzzle(0)).save(tmp_path / "new" / "a.PNG")
     to_picture(exam.puzzle(1)).convert("RGB").resize((96, 96)).save(tmp_path / "new" / "b.jpg", quality=95)

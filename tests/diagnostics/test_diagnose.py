@@ -21,7 +21,7 @@ FEW = ("--set", "task.train_size=4", "--set", "task.test_size=4", "--set", "effo
 @pytest.fixture(autouse=True)
 def _shipped_glyphs(monkeypatch):
     glyphs = _sources.glyphs
-    monkeypatch.setattr(_sources, "glyphs", lambda _, split: glyphs(Data(made_up=True), split))
+    monkeypatch.setattr(_sources, "glyphs", lambda _, split: glyphs(Data(synthetic=True), split))
 
 
 def run(*arguments, status=0):

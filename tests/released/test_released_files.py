@@ -4,15 +4,21 @@
         --set stages.thinker.steps=400
 """
 
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
+import pytest
 import torch
 from commands import app
 from typer.testing import CliRunner
 
 import path_fast
+from path_fast.tasks import Data
 from path_fast.training.checkpoint import Checkpoint
+from path_fast.training.record import Record
+from path_fast.training.trained import Trained
 
 RUN = Path(__file__).with_name("run")
 SETTINGS = ["--set", "model={mlp_t=false, hidden_size=4, num_layers=1}", "--set", "stages.thinker.steps=400"]
@@ -29,3 +35,19 @@ def test_its_run_resumes(tmp_path):
     assert 0 < Checkpoint.load(run).record.position.step < 400
     result = CliRunner().invoke(app, ["train", "trm-sudoku", "--out", str(run), "--resume", *SETTINGS])
     assert (result.exit_code, Checkpoint.load(run).record.position.total_steps) == (0, 400)
+
+
+def test_its_path_still_solves(tmp_path):
+    command = ["git", "archive", "827af90:path_fast/assets/sudoku-mini"]
+    if (archive := subprocess.run(command, cwd=RUN.parents[2], capture_output=True)).returncode:
+        pytest.skip("needs a clone with commit 827af90")
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+    trained = Trained(tmp_path)
+    trained.data = Data(synthetic=True)
+    result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=8, batch=8, seed=0)
+    assert result["metrics"]["puzzle_accuracy"]["value"] >= 0.75
+
+
+def test_a_record_is_written_with_the_names_that_it_was_read_with():
+    stored = (RUN / "model" / "training.json").read_text()
+    assert json.loads(stored).keys() <= json.loads(Record.parse(stored, RUN).model_dump_json()).keys()

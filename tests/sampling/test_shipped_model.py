@@ -41,7 +41,7 @@ def test_flops_follow_the_authors_count(pipe):
 )
 def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, least):
     trained = Trained(located(name))
-    trained.data = Data(made_up=True)
+    trained.data = Data(synthetic=True)
     result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=4, batch=4, seed=0)
     assert result["metrics"]["puzzle_accuracy"]["value"] >= least
 

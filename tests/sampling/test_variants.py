@@ -11,7 +11,7 @@ from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning
 from path_fast.engine.self_check import relative_error
 from path_fast.reference import painter, sampler
 from path_fast.tasks import Layout
-from path_fast.tasks.clevr import Clevr, _made_up
+from path_fast.tasks.clevr import Clevr, _synthetic
 from path_fast.tasks.sudoku import Sudoku
 from path_fast.training.models import Effort
 from path_fast.training.models.painter_thinker import PainterThinker
@@ -104,7 +104,7 @@ def test_the_fused_path_at_144_tokens_shares_the_null_branch_but_not_across_time
 def test_the_fused_path_at_266_tokens_shares_the_null_branch_only_until_the_hint_adds_noise(monkeypatch):
     # With one channel a group, a norm of the null branch's flat picture would magnify nothing but rounding.
     pipe = built(CLEVR, hint=50, encoder_timestep=True, bridge="normalized", painter_widths=[64])
-    puzzles, schedule = CLEVR.puzzles(_made_up.scenes(2, seed=0)), Schedule((1, 1), carry=True)
+    puzzles, schedule = CLEVR.puzzles(_synthetic.scenes(2, seed=0)), Schedule((1, 1), carry=True)
     assert solve_and_compare(pipe, puzzles, schedule) == [(2, 266), (1, 266), (2, 266), (2, 266)]
     with pytest.warns(SlowPathWarning, match="encoder, adapter, painter"):
         assert fused_and_compare(pipe, puzzles, Schedule((1,)), monkeypatch) == [(2, 266)] * 2

@@ -94,7 +94,7 @@ def test_a_bad_picture_is_named(tmp_path):
 
 
 def test_noise_passes_and_one_wrong_patch_fails():
-    exam = TASK.exam(Data(made_up=True), "test")
+    exam = TASK.exam(Data(synthetic=True), "test")
     answers = exam.puzzle(0).flip(2) + 0.05 * torch.randn(2, 3, 16, 16)
     answers[1, :, 5:7, 5:7] = 1 - answers[1, :, 5:7, 5:7]
     marks = exam.mark(torch.tensor([0, 0]), answers)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 import torch
-from runs import CPU, MADE_UP, train
+from runs import CPU, SYNTHETIC, train
 
 from path_fast.evaluation import evaluate
+from path_fast.tasks import Dice
 from path_fast.training.recipe import load_recipe
 from path_fast.training.trained import Trained
 
@@ -39,7 +40,7 @@ optimizers.rest = { parameters = ["adapter.*", "painter.*"], lr = 5e-3, warmup =
 
 def marks(trained, network):
     answer = trained.recipe.model.answerer(network, trained.recipe.effort, torch.float32)
-    found = evaluate(trained.recipe.task.exam(MADE_UP, "test"), answer, count=48, batch=48)
+    found = evaluate(trained.recipe.task.exam(SYNTHETIC, "test"), answer, count=48, batch=48)
     return found["puzzle_accuracy"].float().mean(), found["cell_accuracy"].mean()
 
 
@@ -67,3 +68,30 @@ def test_a_trm_learns_to_solve_and_to_halt(tmp_path):
     assert marks(trained, trained.network(CPU))[0] > 0.7
     # Without halting, at most half of the rows would finish in each update.
     assert json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])["solved"] > 0.7
+
+
+def losses(run, stage):
+    rows = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    return [row["loss"] for row in rows if row["stage"] == stage]
+
+
+@pytest.mark.slow
+def test_the_clevr_recipes_loss_falls_in_both_stages(tmp_path):
+    """On 4 synthetic scenes, with a VAE of random weights. The second stage starts from what the first has reached."""
+    overrides = ["stages.painter={ steps = 60, batch = 4, optimizers.painter = { lr = 2e-3, warmup = 5 } }"]
+    overrides += ["stages.thinker={ steps = 120, batch = 4, watch_every = 0, objective.noise.pure = 1 }"]
+    overrides += ["stages.thinker.optimizers={ core = { lr = 2e-3, warmup = 5 }, around = { lr = 3e-3, warmup = 5 } }"]
+    train(load_recipe("clevr", [*overrides, "log_every=20"], smoke=True), tmp_path)
+    for stage in ("painter", "thinker"):
+        first, *_, last = losses(tmp_path, stage)
+        assert last < 0.7 * first
+
+
+@pytest.mark.slow
+def test_a_thinker_learns_a_mazes_walls_through_the_patch_head(tmp_path):
+    overrides = ["task.train_size=90", "log_every=10", "model={ n_sup = 1, l_cycles = 1 }"]
+    overrides += ["stages={ painter.steps = 0, adapter.steps = 0, thinker = { steps = 150, batch = 8 } }"]
+    train(load_recipe("maze-mini", overrides), tmp_path)
+    solutions = load_recipe("maze-mini", overrides).task.examples(SYNTHETIC, CPU)(Dice(90, CPU)).solutions
+    last = json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])
+    assert last["pixel_error"] < 0.5 * solutions.var(0).mean()  # the error of the mean picture

@@ -7,7 +7,7 @@ from path_fast.tasks.symbols.maze_symbols import OPEN, PATH, WALL, MazeSymbols, 
 
 @pytest.mark.parametrize("source", ["made up", "public"])
 def test_the_true_path_gets_full_marks_and_one_error_fails(source, request):
-    data = Data(made_up=True) if source == "made up" else Data(request.getfixturevalue("shared") / "data")
+    data = Data(synthetic=True) if source == "made up" else Data(request.getfixturevalue("shared") / "data")
     answers = _mazes(data, "test")[1][:4, 1].flatten(1).long()
     for answer, (old, new) in zip(answers[1:], ((PATH, OPEN), (WALL, PATH), (OPEN, PATH)), strict=True):
         answer[(answer == old).nonzero()[0]] = new
@@ -18,6 +18,6 @@ def test_the_true_path_gets_full_marks_and_one_error_fails(source, request):
 
 def test_a_maze_and_its_path_turn_together():
     cpu = torch.device("cpu")
-    puzzles, solutions = MazeSymbols().examples(Data(made_up=True), cpu)(Dice(400, cpu))
+    puzzles, solutions = MazeSymbols().examples(Data(synthetic=True), cpu)(Dice(400, cpu))
     assert torch.equal(solutions.masked_fill(solutions == PATH, OPEN), puzzles)
     assert len(puzzles.unique(dim=0)) == 4 * 8

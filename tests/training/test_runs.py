@@ -17,7 +17,7 @@ from tensorboardX.record_writer import RecordWriter
 
 from path_fast import PaThPipeline
 from path_fast.training import checkpoint, models
-from path_fast.training.clock import Clock, Stretch
+from path_fast.training.clock import Clock, Segment
 from path_fast.training.log import Log
 from path_fast.training.record import Position, RunError
 from path_fast.training.step import Step
@@ -80,7 +80,7 @@ def test_an_export_goes_on_where_its_run_stopped(tmp_path, interrupt, monkeypatc
     assert {t.dtype for file in shards for t in safetensors.torch.load_file(file).values()} == {torch.bfloat16}
 
     record = train(recipe, tmp_path / "second", start_from=model)
-    assert (record.complete, record.position.total_steps, len(record.stints)) == (True, 7, 2)
+    assert (record.complete, record.position.total_steps, len(record.invocations)) == (True, 7, 2)
     painters = (tensors(tmp_path / run)["painter.conv_in.weight"] for run in ("first", "second"))
     assert torch.equal(next(painters).bfloat16().float(), next(painters))
 
@@ -213,7 +213,7 @@ def test_a_budget_is_kept_and_every_schedule_runs_to_its_end(minutes, seconds):
     """The first estimate is a third too low."""
     position, costs, steps = Position(), (0.2, 0.6), []
     clock = Clock(position, minutes)
-    clock.stretches = [Stretch(stage, 0, 1000, cost * 2 / 3) for stage, cost in enumerate(costs)]
+    clock.segments = [Segment(stage, 0, 1000, cost * 2 / 3) for stage, cost in enumerate(costs)]
     for position.stage, cost in enumerate(costs):
         position.step = position.covered = 0
         while position.covered < 1000:
@@ -245,7 +245,7 @@ def test_two_processes_train_as_one_does(tmp_path, interrupt):
     command += ["--smoke", "--resume", "--device=cpu", f"--out={tmp_path / 'two'}"]
     subprocess.run([*command, *(f"--set={text}" for text in (*TINY, *overrides))], check=True, timeout=300)
     one, two = tensors(tmp_path / "one"), tensors(tmp_path / "two")
-    assert checkpoint.Checkpoint.load(tmp_path / "two").record.stints[-1].processes == 2
+    assert checkpoint.Checkpoint.load(tmp_path / "two").record.invocations[-1].processes == 2
     for part in ("encoder", "thinker", "adapter", "halting_head"):
         ours, theirs, start = (
             torch.cat([t[key].flatten() for key in one if key.startswith(part)]) for t in (two, one, halfway)

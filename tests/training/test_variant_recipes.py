@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from runs import CPU, MADE_UP, start, tiny
+from runs import CPU, SYNTHETIC, start, tiny
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from path_fast.evaluation import evaluate
@@ -62,7 +62,7 @@ def test_a_variant_by_overrides_trains_and_answers(overrides, size, tokens):
     step(0, 0)
     assert (step.lesson.episodes.x_t.shape[-1], step.lesson.episodes.y.shape[2]) == (size, tokens)
     answer = run.recipe.model.answerer(run.network, run.recipe.effort, torch.float32)
-    assert evaluate(run.recipe.task.exam(MADE_UP, "test"), answer, 1, 1)["violations"] > 0
+    assert evaluate(run.recipe.task.exam(SYNTHETIC, "test"), answer, 1, 1)["violations"] > 0
 
 
 def test_scenes_and_canvases_are_drawn_without_the_host():
@@ -70,24 +70,24 @@ def test_scenes_and_canvases_are_drawn_without_the_host():
         return make_fx(lambda: examples(Dice(2, CPU)))().code  # this raises if a value is read back
 
     for task in (load_recipe("clevr", smoke=True).task, Sudoku(**GRIDS, **MOVED)):
-        assert "lift_fresh_copy" not in traced(task.examples(MADE_UP, CPU))
+        assert "lift_fresh_copy" not in traced(task.examples(SYNTHETIC, CPU))
 
 
 @pytest.mark.parametrize("settings", [{"cell": 28}, {"canvas": 192}, MOVED])
 def test_the_judge_finds_and_reads_a_true_grid_and_fails_a_wrong_one(settings):
     task = Sudoku(**GRIDS, **settings)
-    solutions, exam = task.examples(MADE_UP, CPU)(Dice(6, CPU)).solutions, task.exam(MADE_UP, "train")
+    solutions, exam = task.examples(SYNTHETIC, CPU)(Dice(6, CPU)).solutions, task.exam(SYNTHETIC, "train")
     assert solutions.shape[-1] == settings.get("canvas", 252)
     marks = exam.mark(torch.zeros(6, dtype=torch.int64), solutions)
     assert marks["cell_accuracy"].min() > 0.97
     assert marks["puzzle_accuracy"].sum() >= 5
-    assert not task.exam(MADE_UP, "test").mark(torch.arange(1), solutions[:1])["puzzle_accuracy"]
+    assert not task.exam(SYNTHETIC, "test").mark(torch.arange(1), solutions[:1])["puzzle_accuracy"]
 
 
 @pytest.mark.parametrize("aligned", [False, True])
 def test_an_aligned_puzzle_lies_under_its_solution(aligned):
     task = Sudoku(**GRIDS, **MOVED, aligned=aligned, same_glyphs=True)
-    puzzles, solutions = task.examples(MADE_UP, CPU)(Dice(4, CPU))
+    puzzles, solutions = task.examples(SYNTHETIC, CPU)(Dice(4, CPU))
     assert bool((puzzles - solutions).max() < 0.2) == aligned
     assert len(_canvas.locate(solutions, 9, (130, 180)).unique(dim=0)) == 4
 

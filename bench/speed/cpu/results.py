@@ -7,6 +7,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from bench import records
+
 Row = dict[str, Any]
 OURS = "path_fast"
 
@@ -79,4 +81,4 @@ def draw_waterfall(stages: dict[str, Row], accuracy: dict[str, str], device: str
     axes.set(xlabel=f"seconds for one ordinary puzzle ({device})", xlim=(min(seconds) / 3, max(seconds) * 40))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    records.write_figure(path, figure)

@@ -13,7 +13,7 @@ from ...engine.flops import supervision_step_flops
 from ...engine.spread import spread
 from ...sampling import Search
 from ...sampling.denoise import as_sampler
-from ...sampling.pipeline import PaThOutput
+from ...sampling.output import PaThOutput
 from ...tasks.sudoku import Sudoku
 from ..options import refusing
 from .answers import Attempt

@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..data import Data, DataError
 from ..protocol import Split
-from . import _made_up
+from . import _synthetic
 from ._scenes import Scenes, read_scenes
 
 _SPLITS = {"train": "train", "test": "val"}  # CLEVR's own test split has no scene files
@@ -22,9 +22,9 @@ class Source(NamedTuple):
     files: tuple[Path, ...] = ()  # of the pictures
 
 
-def made_up(split: Split, count: int, pixels: int) -> Source:
-    scenes = _made_up.scenes(count, seed=int(split == "test"))
-    return Source(f"made-up scenes ({split})", scenes, lambda n: _made_up.draw(scenes.select(n), pixels))
+def synthetic(split: Split, count: int, pixels: int) -> Source:
+    scenes = _synthetic.scenes(count, seed=int(split == "test"))
+    return Source(f"made-up scenes ({split})", scenes, lambda n: _synthetic.draw(scenes.select(n), pixels))
 
 
 def published(data: Data, split: Split, count: int, pixels: int) -> Source:

@@ -88,8 +88,8 @@ class Clevr(PictureTask):
 
     def _source(self, data: Data, split: Split) -> _sources.Source:
         count = self.train_size if split == "train" else self.calibration_size + self.test_size
-        if data.made_up:
-            return _sources.made_up(split, count, self.pixels)
+        if data.synthetic:
+            return _sources.synthetic(split, count, self.pixels)
         return _sources.published(data, split, count, self.pixels)
 
     def _vae(self, device: torch.device) -> Any:

@@ -24,7 +24,7 @@ _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "te
 _SPLITS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 _LAYOUT = "Name them as in puzzles/1.png and solutions/1.png, or 1.png and 1_solution.png"
-_MADE_UP = 4
+_SYNTHETIC = 4
 Name = tuple[str, ...]  # the words that a puzzle's path shares with its solution's
 
 
@@ -33,8 +33,10 @@ class Pictures(PairTask):
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.1  # held out by name, if no pictures are named as a test
 
     def pairs(self, data: Data, split: Split) -> Pairs:
-        if data.made_up:
-            return Pairs(f"made-up mirror images ({split})", _MADE_UP, lambda ns: [self._make_up(split, n) for n in ns])
+        if data.synthetic:
+            return Pairs(
+                f"made-up mirror images ({split})", _SYNTHETIC, lambda ns: [self._make_up(split, n) for n in ns]
+            )
         if data.folder is None:
             raise DataError(f"the task {self.kind!r} needs a folder of puzzles and solutions: give it with --data")
         files = self._split(_paired(data.folder), data.folder)[split]

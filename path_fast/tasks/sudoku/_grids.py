@@ -28,7 +28,7 @@ class Grids(Task):
     puzzles: Literal["extreme", "generated", "sparse"] = "extreme"
     box: Box = USUAL_BOX
     clues: PositiveInt = 32
-    singles: bool = False  # keep only the generated puzzles that naked and hidden singles solve, as Kaggle's easy set has
+    singles: bool = False  # of the generated puzzles, keep only those that naked and hidden singles solve
     train_size: PositiveInt = 1000  # of the sets that are made here
     test_size: PositiveInt = 1000
     shuffle: bool = True  # train on random symmetries of the puzzles
@@ -80,7 +80,7 @@ class Grids(Task):
         }
 
     def _pool(self, data: Data, split: Split) -> tuple[str, Tensor]:
-        if self.puzzles == "extreme" and not data.made_up:
+        if self.puzzles == "extreme" and not data.synthetic:
             return _sources.extreme(data, split)
         # The test puzzles come first in one sequence without repeats, so no training puzzle equals one of them.
         start, count = (0, self.test_size) if split == "test" else (self.test_size, self.train_size)
@@ -90,8 +90,8 @@ class Grids(Task):
             if sparse or not self.singles or propagate_and_search(torch.tensor(pair[:1])).guesses == 0:
                 distinct[pair] = None
             if len(distinct) == start + count:
-                name = f"generated {self.side}×{self.side}, {'0 to ' * sparse}{self.clues} clues"
-                return f"{name}{', by singles' * (self.singles and not sparse)} ({split})", torch.tensor(list(distinct)[start:])
+                clues = f"0 to {self.clues} clues" if sparse else f"{self.clues} clues{', by singles' * self.singles}"
+                return f"generated {self.side}×{self.side}, {clues} ({split})", torch.tensor(list(distinct)[start:])
         raise DataError(f"train_size and test_size ask for {start + count} puzzles; only {len(distinct)} were found")
 
     def _thinned(self, grids: Tensor, dice: Dice, split: Split) -> Tensor:

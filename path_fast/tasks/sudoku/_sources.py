@@ -26,7 +26,7 @@ _EXTREME_SHA256 = {
 
 def glyphs(data: Data, split: Split) -> tuple[Tensor, ...]:
     """As `load_glyphs` gives them."""
-    if data.made_up:
+    if data.synthetic:
         return tuple(group.chunk(2)[split == "test"] for group in load_glyphs())
     if data.folder is not None:
         try:

@@ -18,7 +18,7 @@ from ..protocol import Exam, Examples, Split, SymbolTask
 
 HUB, FILE, COLUMNS = "Lichess/chess-puzzles", "lichess_db_puzzle.csv", ("FEN", "Moves", "Rating")
 PIECES = " PNBRQKpnbrqk"  # by token. Capitals are the side to move, which always plays up the board.
-_MADE_UP = 16
+_SYNTHETIC = 16
 
 
 class ChessPuzzles(SymbolTask):
@@ -72,8 +72,8 @@ class ChessPuzzles(SymbolTask):
 @functools.lru_cache(1)
 def _by_rating(data: Data, count: int) -> tuple[str, Tensor]:
     """The source's name, and (n, 2, 64) boards and moves."""
-    if data.made_up:
-        return "made-up captures", torch.tensor([_capture(random.Random(seed)) for seed in range(_MADE_UP)]).byte()
+    if data.synthetic:
+        return "made-up captures", torch.tensor([_capture(random.Random(seed)) for seed in range(_SYNTHETIC)]).byte()
     if importlib.util.find_spec("chess") is None:
         raise DataError("reading chess puzzles takes `pip install chess`")
     rows: Iterable[Sequence[str]]

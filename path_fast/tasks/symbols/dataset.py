@@ -128,7 +128,7 @@ class Dataset(SymbolTask):
         return self.identifiers
 
     def told_by(self, data: Data, split: Split = "train") -> dict[str, Any]:
-        if data.made_up:
+        if data.synthetic:
             return {}
         metadata = read_metadata(self._folder(data), split)
         identifiers = metadata.num_puzzle_identifiers * (metadata.num_puzzle_identifiers > 1)
@@ -175,14 +175,14 @@ class Dataset(SymbolTask):
         def groups(number: int) -> dict[str, str]:
             return {"set": Path(subsets[place(number)].name).name} if len(subsets) > 1 else {}
 
-        name = f"{'made-up rows' if data.made_up else self._folder(data).resolve().name} ({split})"
+        name = f"{'made-up rows' if data.synthetic else self._folder(data).resolve().name} ({split})"
         return Exam(name, int(starts[-1]), lambda number: self._puzzles(*example(number)[:2])[0], mark, groups)
 
     def _puzzles(self, ids: Tensor, inputs: Tensor) -> Tensor:
         return torch.cat([ids[:, None], inputs], dim=1) if self.identifiers else inputs
 
     def _subsets(self, data: Data, split: Split) -> list[Subset]:
-        if data.made_up:
+        if data.synthetic:
             inputs = np.random.default_rng(split == "test").integers(self.vocab_size, size=(_SYNTHETIC, self.seq_len))
             metadata, each = Metadata(vocab_size=self.vocab_size, seq_len=self.seq_len), np.arange(_SYNTHETIC + 1)
             return [Subset("made up", metadata, inputs, inputs[:, ::-1], 0 * each[1:], each, each)]

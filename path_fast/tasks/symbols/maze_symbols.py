@@ -21,7 +21,7 @@ _SHA256 = {  # of the rows in sorted order
     "train": "6c336d012943a4f3a3cdc23df43cc1b23b1e57951b3488a25e67033e9d9dd3c1",
     "test": "574108df83a30578ae0d7ca211c3ffd2d0fdbe0ea7daf8be50eb3b9af365ff58",
 }
-_MADE_UP = 4
+_SYNTHETIC = 4
 _FAR = SIDE**2
 
 
@@ -75,9 +75,9 @@ def distances(passable: Tensor, start: Tensor) -> Tensor:
 
 def _mazes(data: Data, split: Split) -> tuple[str, Tensor]:
     """The split's name, and its (n, 2, side, side) puzzles and solutions."""
-    if data.made_up:
+    if data.synthetic:
         generator = torch.Generator().manual_seed(int(split == "test"))
-        return f"made-up mazes ({split})", torch.stack([_make_up(generator) for _ in range(_MADE_UP)])
+        return f"made-up mazes ({split})", torch.stack([_make_up(generator) for _ in range(_SYNTHETIC)])
     if data.folder is not None:
         folder = data.folder / "maze-30x30-hard-1k" / split
         return f"{folder.parent.name} ({split})", _read(folder)

@@ -54,7 +54,7 @@ class Dynamics(Settings):
 
 class Model(Plugin):
     home: ClassVar[str] = __package__
-    aids: ClassVar[tuple[str, ...]] = ()  # parts of the network that only training uses, and a folder may lack
+    training_only: ClassVar[tuple[str, ...]] = ()  # parts of the network that only training uses, and a folder may lack
     offers: ClassVar[tuple[str, ...]] = ()  # which of the efforts "breadth", "trace" and "reveal" it has
 
     @abstractmethod

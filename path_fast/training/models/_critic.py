@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...settings import Settings
 
 
-class Criticised(Settings):
+class CriticSettings(Settings):
     """A recurrent critic applies one block `critic_depth` times, and a feed-forward one has that many."""
 
     critic: Literal["recurrent", "feed-forward"] | None = None

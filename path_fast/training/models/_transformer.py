@@ -19,7 +19,7 @@ Cache = list[tuple[Tensor, Tensor]]  # each layer's keys and values so far
 
 
 class Filler(Model):
-    """A kind of these says how it practises, and how it answers. Logits are over the tokens that may fill a blank."""
+    """A kind of these says how it is trained, and how it answers. Logits are over the tokens that may fill a blank."""
 
     hidden_size: PositiveInt = 256
     num_heads: PositiveInt = 8
@@ -28,7 +28,9 @@ class Filler(Model):
     positions: Literal["random", "regions"] = "regions"
 
     @abstractmethod
-    def practise(self, net: "Transformer", puzzles: Tensor, solutions: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+    def training_logits(
+        self, net: "Transformer", puzzles: Tensor, solutions: Tensor, dice: Dice
+    ) -> tuple[Tensor, Tensor]:
         """Logits for every cell, and which of them count."""
 
     @abstractmethod

@@ -14,7 +14,9 @@ class Autoregressive(Filler):
 
     kind: str = "autoregressive"
 
-    def practise(self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+    def training_logits(
+        self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice
+    ) -> tuple[Tensor, Tensor]:
         cells, places = puzzles.shape[1], net.positions()
         previous = F.pad(solutions, (1, -1), value=net.blank)
         h = torch.cat([net.clues(puzzles) + places, _asking(net, places, slice(None), previous)], dim=1)

@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ...evaluation import Answerer, Trajectory
 from ...tasks import SymbolTask, Task
 from . import Effort, Model
-from ._critic import Criticised
+from ._critic import CriticSettings
 from ._symbols import symbols_of
 
 
-class DeepThinking(Model, Criticised):
-    aids = ("critic",)
+class DeepThinking(Model, CriticSettings):
+    training_only = ("critic",)
     offers = ("trace",)
     kind: str = "deep-thinking"
     width: PositiveInt = 128

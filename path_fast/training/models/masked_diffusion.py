@@ -16,7 +16,9 @@ class MaskedDiffusion(Filler):
     offers = ("reveal",)
     kind: str = "masked-diffusion"
 
-    def practise(self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+    def training_logits(
+        self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice
+    ) -> tuple[Tensor, Tensor]:
         masked = (puzzles == net.blank) & dice.chance(dice.uniform(1), puzzles.shape[1])
         return net(net.clues(solutions.masked_fill(masked, net.blank)) + net.positions()), masked
 

@@ -31,7 +31,7 @@ _NOT_STEERINGS |= {"codes", "coder_width", "gallery", "patch_head"}
 class PainterThinker(Model, Dynamics):
     """The defaults are the paper's for Sudoku."""
 
-    aids = ("halting_head", "coder", "describer", "patch_head")
+    training_only = ("halting_head", "coder", "describer", "patch_head")
     offers = ("breadth",)
     kind: str = "painter-thinker"
     # A trained Painter to keep frozen: a diffusers folder or hub name, or a PaTh, whose adapter then comes along.
@@ -119,15 +119,15 @@ class PainterThinker(Model, Dynamics):
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         self.pipeline(network, effort).save_pretrained(folder, max_shard_size=SHARD_BYTES)
-        helpers = {name: part for name, part in network.named_children() if name in self.aids}
+        helpers = {name: part for name, part in network.named_children() if name in self.training_only}
         super().save(nn.ModuleDict(helpers), effort, folder)
 
     def read(self, folder: Path) -> dict[str, Tensor]:
         pipe = PaThPipeline.from_pretrained(folder)
         self.require_alike(pipe.steering.config, ("num_heads", "bridge", "rope"), folder)
         painter = {} if pipe.painter is None else pipe.painter.state_dict(prefix="painter.")
-        aids = read_weights(folder / WEIGHTS) if files_of(folder / WEIGHTS)[0].exists() else {}
-        return aids | pipe.steering.state_dict() | painter
+        training_only = read_weights(folder / WEIGHTS) if files_of(folder / WEIGHTS)[0].exists() else {}
+        return training_only | pipe.steering.state_dict() | painter
 
     def load(self, task: Task, folder: Path) -> "StoredPaTh":
         pipe, (size, channels, _) = PaThPipeline.from_pretrained(folder), layout_of(task)

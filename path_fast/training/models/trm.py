@@ -18,17 +18,17 @@ from ...reference.blocks import Network, rope_tables
 from ...reference.weight_files import checksums, read_weights
 from ...tasks import Task
 from . import Dynamics, Effort, Model
-from ._critic import Criticised
+from ._critic import CriticSettings
 from ._symbols import symbols_of
 from ._tying import Tying
 
 _CRITIC = "critic.safetensors"
 
 
-class Trm(Model, Dynamics, Criticised):
+class Trm(Model, Dynamics, CriticSettings):
     """Apart from `tied` and the critic's, the fields are the arguments of `path_fast.TRM`."""
 
-    aids = ("critic",)
+    training_only = ("critic",)
     offers = ("breadth", "trace")
     kind: str = "trm"
     hidden_size: PositiveInt = 512
@@ -48,7 +48,7 @@ class Trm(Model, Dynamics, Criticised):
     def build(self, task: Task) -> TRM:
         task = symbols_of(task, takes_ids=self.prefix_len > 0 and not self.critic)
         prefix = {"num_puzzle_ids": task.puzzle_ids or 1} if self.prefix_len else {}  # at least one, for all to share
-        settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", "tied", *Criticised.model_fields})
+        settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", "tied", *CriticSettings.model_fields})
         trm: Any = TRM(task.vocabulary, task.tokens, q_outputs=1, **settings)
         block = functools.partial(_CriticBlock, self, task.tokens, trm.thinker)
         trm.critic = self.make_critic(task.vocabulary, task.vocabulary, self.hidden_size, block)

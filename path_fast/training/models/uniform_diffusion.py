@@ -15,7 +15,9 @@ class UniformDiffusion(Filler):
 
     kind: str = "uniform-diffusion"
 
-    def practise(self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+    def training_logits(
+        self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice
+    ) -> tuple[Tensor, Tensor]:
         cells = puzzles.shape[1]
         drafts = torch.where(dice.chance(dice.uniform(1), cells), net.token(dice.below(net.fillers, cells)), solutions)
         return _denoise(net, puzzles, drafts), puzzles == net.blank

@@ -47,7 +47,7 @@ class Recursive(Objective):
         return {"n_sup": 1, "h_cycles": self.depths[phase][1], "l_cycles": self.depths[phase][2]}
 
 
-def unthought(thinker: Thinker, tokens: int, dice: Dice, dtype: torch.dtype) -> Rows:
+def initial_rows(thinker: Thinker, tokens: int, dice: Dice, dtype: torch.dtype) -> Rows:
     like = torch.empty((), dtype=dtype, device=dice.device).expand(dice.rows, tokens, thinker.hidden_size)
     age = torch.zeros(dice.rows, dtype=torch.int64, device=dice.device)
     return thinker.initial_state(like)._asdict() | {"age": age}

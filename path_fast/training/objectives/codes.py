@@ -11,7 +11,7 @@ from ..episodes import Episodes, Rows, pick
 from . import Metrics, Setup, Trainer
 from ._cells import draw_cells, where, with_mistakes
 from ._noise import Noise, Noiser
-from ._recursion import Recursive, advanced, unthought
+from ._recursion import Recursive, advanced, initial_rows
 
 _MOST_EXTRA_CLUES = 0.7  # of the blanks
 
@@ -73,5 +73,5 @@ class _Trainer(Trainer[Codes]):
         return {"puzzle": puzzle, "codes": codes, "blank": blank} | self._start(x_t * shown, t)
 
     def _start(self, x_t: Tensor, t: Tensor) -> Rows:
-        state = unthought(self.network.thinker, self.network.layout.grid**2, self.dice, self.setup.dtype)
+        state = initial_rows(self.network.thinker, self.network.layout.grid**2, self.dice, self.setup.dtype)
         return {"x_t": x_t.to(self.setup.dtype), "t": t} | state

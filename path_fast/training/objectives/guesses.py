@@ -17,7 +17,7 @@ from ...search.guessing import merit_of_guess
 from ...settings import Share
 from ..episodes import Episodes, Rows
 from . import Metrics, Setup, Trainer
-from ._recursion import Recursive, advanced, unthought
+from ._recursion import Recursive, advanced, initial_rows
 
 _LEAVE = 0.6  # the chance that a finished episode ends, so that the Thinker also learns to stay finished
 _JITTER = 0.1  # on the choice of token
@@ -85,7 +85,7 @@ class _Trainer(Trainer[Guesses]):
         settings, dice, (puzzles, solutions) = self.settings, self.dice, self.symbols(self.dice)
         warmed, (first, last) = (progress / settings.warm_up).nan_to_num(1).clamp(max=1), settings.extra_clues
         added = dice.chance((first + (last - first) * warmed) * dice.uniform(1) ** 2, puzzles.shape[1])
-        rows = unthought(self.network.thinker, puzzles.shape[1], dice, self.setup.dtype)
+        rows = initial_rows(self.network.thinker, puzzles.shape[1], dice, self.setup.dtype)
         rows |= {"given": torch.where((puzzles > 0) | added, solutions - 1, self.blank), "solution": solutions - 1}
         rows["eagerness"] = settings.eagerness[0] + (settings.eagerness[1] - settings.eagerness[0]) * dice.uniform()
         return rows | {"unaided": dice.chance(settings.unaided * warmed), "guessed_at": rows["age"]}

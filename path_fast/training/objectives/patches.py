@@ -10,7 +10,7 @@ from torch import Tensor
 from ...reference import State
 from ..episodes import Episodes, Rows
 from . import Metrics, Setup, Trainer
-from ._recursion import Recursive, advanced, unthought
+from ._recursion import Recursive, advanced, initial_rows
 
 
 class Patches(Recursive):
@@ -41,5 +41,5 @@ class _Trainer(Trainer[Patches]):
 
     def _fresh(self) -> Rows:
         network, dtype, (puzzles, solutions) = self.network, self.setup.dtype, self.setup.examples(self.dice)
-        state = unthought(network.thinker, network.encoder.length, self.dice, dtype)
+        state = initial_rows(network.thinker, network.encoder.length, self.dice, dtype)
         return {"puzzle": puzzles.to(dtype), "solution": solutions} | state

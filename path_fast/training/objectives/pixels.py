@@ -10,7 +10,7 @@ from ...settings import Share
 from ..episodes import Episodes, Rows
 from . import Metrics, Setup, Trainer
 from ._noise import Noise, Noiser
-from ._recursion import Recursive, advanced, exploring, unthought
+from ._recursion import Recursive, advanced, exploring, initial_rows
 
 
 class Pixels(Recursive):
@@ -59,7 +59,7 @@ class _Trainer(Trainer[Pixels]):
             solutions = pixel_range[0] + (pixel_range[1] - pixel_range[0]) * solutions
         x_t, t = self.noised(solutions)
         rows = {"puzzle": puzzles.to(dtype), "solution": solutions, "x_t": x_t.to(dtype), "t": t}
-        rows |= unthought(thinker, self.network.encoder.length, self.dice, dtype)
+        rows |= initial_rows(thinker, self.network.encoder.length, self.dice, dtype)
         if self.settings.halting:
             rows["seen"] = solutions.new_zeros(len(t), thinker.n_sup, 2 * thinker.hidden_size)
             rows["errors"] = solutions.new_full((len(t), thinker.n_sup), torch.inf)

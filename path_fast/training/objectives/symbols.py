@@ -10,7 +10,7 @@ from ...tasks.protocol import IGNORED
 from ..episodes import Episodes, Rows
 from ..models.trm import inputs_and_ids
 from . import Metrics, Setup, Trainer
-from ._recursion import Recursive, advanced, exploring, unthought
+from ._recursion import Recursive, advanced, exploring, initial_rows
 from ._targets import Targets
 
 
@@ -48,5 +48,5 @@ class _Trainer(Trainer[Symbols]):
 
     def _fresh(self) -> Rows:
         network, (puzzles, solutions) = self.network, self.setup.examples(self.dice)
-        state = unthought(network.thinker, network.prefix_len + network.seq_len, self.dice, self.setup.dtype)
+        state = initial_rows(network.thinker, network.prefix_len + network.seq_len, self.dice, self.setup.dtype)
         return {"puzzle": puzzles, "solution": solutions} | state

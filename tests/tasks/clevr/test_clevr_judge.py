@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from path_fast.tasks import Data, DataError
-from path_fast.tasks.clevr import Clevr, _detector, _made_up, _pretrained, _scoring, _untrained
+from path_fast.tasks.clevr import Clevr, _detector, _pretrained, _scoring, _synthetic, _untrained
 from path_fast.tasks.clevr._scenes import RADII
 from path_fast.tasks.clevr._scoring import Calibration, Detections
 
@@ -14,7 +14,7 @@ def seen(ground):
     return projected[..., :2] / projected[..., 2:]
 
 
-SCENES = _made_up.scenes(150, seed=0)
+SCENES = _synthetic.scenes(150, seed=0)
 SCENES = SCENES._replace(centres=seen(SCENES.ground))
 CALIBRATION = Calibration.fit(SCENES)
 
@@ -106,7 +106,7 @@ def test_models_from_folders_judge_as_they_did_before_they_were_saved(tmp_path):
             part.save_pretrained(tmp_path / name)
     small, latents = {"pixels": 32, "halvings": 1, "calibration_size": 8}, torch.randn(1, 4, 16, 16)
     random, stored = (
-        Clevr(**small, **{name: where(name) for name in parts}).exam(Data(made_up=True), "test")
+        Clevr(**small, **{name: where(name) for name in parts}).exam(Data(synthetic=True), "test")
         for where in (lambda _: "random", lambda name: str(tmp_path / name))
     )
     assert ("random models" in random.name, "random" in stored.name) == (True, False)

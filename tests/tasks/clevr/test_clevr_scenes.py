@@ -7,7 +7,7 @@ from PIL import Image
 
 from path_fast.reference.scene_encoder import SceneEncoder, centroid_mask
 from path_fast.tasks import Data, DataError, Dice
-from path_fast.tasks.clevr import Clevr, _latents, _made_up, _puzzles, read_scenes
+from path_fast.tasks.clevr import Clevr, _latents, _puzzles, _synthetic, read_scenes
 
 CPU = torch.device("cpu")
 
@@ -46,7 +46,7 @@ def test_the_stated_relations_imply_all_and_none_is_spare():
             edges = edges | (edges.float() @ edges.float() > 0)
         return edges
 
-    scenes = _made_up.scenes(200, seed=0)
+    scenes = _synthetic.scenes(200, seed=0)
     rows = Clevr().puzzles(scenes)[:, :, 15:55].view(-1, 10, 2, 2, 10).permute(3, 0, 2, 1, 4).bool()
     edges = rows[0] | rows[1].mT
     assert torch.equal(closure(edges), scenes.relations)

@@ -8,14 +8,14 @@ import torch
 from path_fast.tasks import Data, DataError, Dice, sudoku
 from path_fast.tasks.sudoku import _sources
 
-CPU, MADE_UP = torch.device("cpu"), Data(made_up=True)
+CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 SMALL = {"puzzles": "generated", "train_size": 3, "test_size": 8}
 
 
 @pytest.mark.parametrize(("box", "clues"), [((2, 2), 5), ((2, 3), 12), ((3, 3), 40)])
 def test_symmetries_keep_the_rules_and_the_clues(box, clues):
     task = sudoku.Sudoku(box=box, clues=clues, **SMALL)
-    grids = task.training_grids(MADE_UP, CPU)(Dice(64, CPU))
+    grids = task.training_grids(SYNTHETIC, CPU)(Dice(64, CPU))
     assert task.marks(grids, grids[:, 1])["puzzle_accuracy"].all()
     assert ((grids[:, 0] > 0).sum(1) == clues).all()
     assert len(grids.unique(dim=0)) > 55
@@ -23,8 +23,8 @@ def test_symmetries_keep_the_rules_and_the_clues(box, clues):
 
 def test_a_true_picture_gets_full_marks_and_a_wrong_cell_fails():
     task = sudoku.Sudoku(clues=40, **SMALL)
-    exam, solutions = task.exam(MADE_UP, "test"), task.exam_grids(MADE_UP, "test")[1][:, 1]
-    blank = int((task.exam_grids(MADE_UP, "test")[1][0, 0] == 0).int().argmax())
+    exam, solutions = task.exam(SYNTHETIC, "test"), task.exam_grids(SYNTHETIC, "test")[1][:, 1]
+    blank = int((task.exam_grids(SYNTHETIC, "test")[1][0, 0] == 0).int().argmax())
     solutions[0, blank] = solutions[0, blank] % 9 + 1
     marks = exam.mark(torch.arange(8), sudoku.render(solutions))
     assert marks["puzzle_accuracy"].tolist() == [False] + [True] * 7
@@ -34,7 +34,7 @@ def test_a_true_picture_gets_full_marks_and_a_wrong_cell_fails():
 
 def test_no_training_puzzle_is_a_test_puzzle():
     task = sudoku.Sudoku(puzzles="generated", box=(2, 2), clues=4, train_size=300, test_size=300)
-    both = torch.cat([task.exam_grids(MADE_UP, split)[1][:, 0] for split in ("train", "test")])
+    both = torch.cat([task.exam_grids(SYNTHETIC, split)[1][:, 0] for split in ("train", "test")])
     assert len(both.unique(dim=0)) == 600
 
 
@@ -82,6 +82,6 @@ def test_the_checksums_are_those_of_the_public_files(hub, shared, split):
 
 def test_the_judge_reads_cells_of_eight_pixels():
     task = sudoku.Sudoku(box=(2, 2), clues=8, cell=8, shuffle=False, **SMALL | {"train_size": 1})
-    solutions = task.examples(MADE_UP, CPU)(Dice(64, CPU)).solutions
-    marks = task.exam(MADE_UP, "train").mark(torch.zeros(64, dtype=torch.int64), solutions)
+    solutions = task.examples(SYNTHETIC, CPU)(Dice(64, CPU)).solutions
+    marks = task.exam(SYNTHETIC, "train").mark(torch.zeros(64, dtype=torch.int64), solutions)
     assert marks["cell_accuracy"].mean() > 0.98

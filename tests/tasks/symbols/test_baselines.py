@@ -8,14 +8,14 @@ from path_fast.training.models import Effort
 from path_fast.training.recipe import RecipeError, load_recipe
 from path_fast.training.trained import Trained
 
-CPU, MADE_UP = torch.device("cpu"), Data(made_up=True)
+CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 SMALL = ("task={ box = [2, 2], clues = 12, train_size = 100, test_size = 32 }", "model.hidden_size=32")
 HARD = "800000000003600000070090200050007000000045700000100030001000068008500010090000400"
 
 
 def untrained(name):
     recipe = load_recipe(name, [*SMALL, "model.num_layers=2"], smoke=True)
-    puzzles, solutions = recipe.task.examples(MADE_UP, CPU)(Dice(4, CPU))
+    puzzles, solutions = recipe.task.examples(SYNTHETIC, CPU)(Dice(4, CPU))
     return recipe.model, recipe.model.build(recipe.task).requires_grad_(False), puzzles, solutions
 
 
@@ -23,10 +23,10 @@ def test_the_cached_autoregressive_answer_is_what_teacher_forcing_predicts_and_n
     model, network, puzzles, _ = untrained("autoregressive")
     puzzles[:, 4:] = network.blank
     answers = model.fill(network, puzzles, Effort(), [])
-    logits, blank = model.practise(network, puzzles, answers, None)
+    logits, blank = model.training_logits(network, puzzles, answers, None)
     assert torch.equal(network.token(logits.argmax(2))[blank], answers[blank])
     answers[:, 8] = 7 - answers[:, 8]
-    moved = (model.practise(network, puzzles, answers, None)[0] != logits).any(2).any(0)
+    moved = (model.training_logits(network, puzzles, answers, None)[0] != logits).any(2).any(0)
     assert moved.tolist() == [cell > 8 for cell in range(16)]
 
 
@@ -45,9 +45,9 @@ def test_what_a_baseline_practises_is_what_it_answers(name, tmp_path):
     few = ("task={ train_size = 2, clues = 6, shuffle = false }", "stages.transformer={ steps = 120, batch = 8 }")
     brisk = "stages.transformer.optimizers={ layers = { lr = 0.05, warmup = 5 }, rest = { lr = 0.03, warmup = 5 } }"
     recipe = load_recipe(name, [*SMALL, *few, brisk], smoke=True)
-    launch.train(recipe, tmp_path, MADE_UP, CPU)
+    launch.train(recipe, tmp_path, SYNTHETIC, CPU)
     answer = recipe.model.answerer(Trained(tmp_path).network(CPU), Effort(), torch.float32)
-    marks = evaluate(recipe.task.exam(MADE_UP, "train"), answer, 2, 2)
+    marks = evaluate(recipe.task.exam(SYNTHETIC, "train"), answer, 2, 2)
     assert marks["puzzle_accuracy"].all()
     assert set(profiles(marks)["accuracy_by_cell"]) <= {1, None}
 
@@ -70,3 +70,11 @@ def test_the_classical_solver_searches_only_when_singles_run_out():
     assert sudoku.is_solved(hard[None], grids[3:4])
     assert torch.equal(grids[4], impossible)
     assert (guesses > 0).tolist() == [False] * 3 + [True] * 2
+
+
+def test_easy_puzzles_are_those_that_singles_solve():
+    def guesses(singles):
+        task = sudoku.Sudoku(puzzles="generated", clues=30, singles=singles, train_size=1, test_size=16)
+        return sudoku.propagate_and_search(task.exam_grids(SYNTHETIC, "test")[1][:, 0]).guesses.sum()
+
+    assert guesses(singles=True) == 0 < guesses(singles=False)

@@ -11,15 +11,15 @@ from path_fast.training.loop import Run
 from path_fast.training.objectives._targets import softened
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record
-from path_fast.training.team import Team
+from path_fast.training.world import World
 
-CPU, MADE_UP = torch.device("cpu"), Data(made_up=True)
+CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 FOOLS_MATE = "rnbqkbnr/pppp1ppp/8/4p3/8/5P2/PPPPP1PP/RNBQKBNR w KQkq - 0 2"
 
 
 def step_of(name, *overrides):
     recipe = load_recipe(name, overrides, smoke=True)
-    return Run(recipe, Record(recipe=recipe.table()), MADE_UP, Team(CPU)).make_step(0)
+    return Run(recipe, Record(recipe=recipe.table()), SYNTHETIC, World(CPU)).make_step(0)
 
 
 def test_softened_targets_keep_the_solution_and_have_the_asked_spread():
@@ -42,6 +42,15 @@ def test_one_backward_pass_gives_each_player_its_own_gradient():
     for own, weights in ((models, logits), ((made - real).mean(), critic.read.weight)):
         ours, wanted = (torch.autograd.grad(each, weights, retain_graph=True)[0] for each in (loss, own))
         assert (ours - wanted).norm() < 1e-5 * wanted.norm()
+
+
+def test_a_steep_critic_pulls_no_harder_than_one_of_slope_1():
+    step = step_of("dart-maze", "stages.network.objective.adversarial=0.25")
+    (puzzles, solutions), logits = step.setup.examples(step.setup.dice), torch.zeros(2, 81, 2, requires_grad=True)
+    step.setup.network.critic.score.weight.data *= 1e6
+    metrics = step.stage.objective.losses(logits, puzzles, solutions, step.setup)
+    (pull,) = torch.autograd.grad(metrics["wasserstein"].mean(), logits)
+    assert 0.01 < 2 * 81 * pull.square().sum(2).mean().sqrt() < 0.25 / 2  # softmax halves it, at most
 
 
 @pytest.mark.parametrize("name", ["dart-maze", "dart-sudoku"])
@@ -101,8 +110,8 @@ def test_peak_final_retention_and_area():
 
 def test_masked_sudoku_hides_one_share_to_train_and_another_to_test():
     task = SudokuSymbols(masked=(0.2, 0.5), train_size=2, test_size=2)
-    assert ((task.examples(MADE_UP, CPU)(Dice(5, CPU)).puzzles == task.blank).sum(1) == 16).all()
-    assert (task.exam(MADE_UP, "test").puzzle(0) == task.blank).sum() == 40
+    assert ((task.examples(SYNTHETIC, CPU)(Dice(5, CPU)).puzzles == task.blank).sum(1) == 16).all()
+    assert (task.exam(SYNTHETIC, "test").puzzle(0) == task.blank).sum() == 40
 
 
 def test_a_position_is_seen_from_the_side_to_move_after_the_opponents_move():

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ... import fused_steering, fused_unet
 from ...canvas import Canvas, require_one_dtype
-from ...painter_limits import Limits, obstacles
+from ...painter_limits import Limits, fuses_encoder, obstacles
 
 PIXELS_A_THREAD = 21_000  # in one pass. More pictures at a time would only push each other out of the caches
 
@@ -19,7 +19,7 @@ class CpuCanvas(Canvas):
 
     @torch.autocast("cpu", enabled=False)
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-        if self._obstacles.get("encoder", True):
+        if not fuses_encoder(self._obstacles):
             return super().encode(puzzle, x_t, t)
         passes = self._passes(len(x_t))
         return torch.cat(

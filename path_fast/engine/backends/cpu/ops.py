@@ -105,7 +105,7 @@ def _(grad: Tensor, tape: Tensor, weights: list[Tensor], *_: Any) -> list[Tensor
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
-    (_, weights, cos, sin, _), (_, tape) = inputs, output
+    (_x, weights, cos, sin, _eps), (_result, tape) = inputs, output
     ctx.save_for_backward(tape, cos, sin, *weights)
     ctx.mark_non_differentiable(tape)
     ctx.set_materialize_grads(False)  # or autograd would fill a gradient with zeros for the tape

@@ -99,7 +99,8 @@ class Triton(FusedBackend):
             with torch.no_grad(), torch.autocast(state.device.type, enabled=False):  # its casts would outlive the graph
                 state.copy_(ops.update(layout.padded(own), state, injection, *kernels))
 
-        key = (kernels, core[3:], *((weight.data_ptr(), weight.dtype, weight.stride()) for weight in core.weights))
+        rule = (core.eps, core.step_size, core.noise_scale)
+        key = (kernels, rule, *((weight.data_ptr(), weight.dtype, weight.stride()) for weight in core.weights))
         tables = () if core.cos is None or core.sin is None else (core.cos, core.sin)
         return _replayed(owner, key, work, (injection, state), results=1, others=tables)[0]
 

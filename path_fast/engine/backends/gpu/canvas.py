@@ -15,7 +15,7 @@ from ... import fused_steering
 from ...canvas import GUIDED, NULL, Canvas, require_one_dtype
 from ...fused_steering import of_rows
 from ...fused_unet import FusedUNet
-from ...painter_limits import obstacles
+from ...painter_limits import fuses_encoder, obstacles
 from ...ranges import span
 from ...self_check import check_once, noise, worst_copy
 from . import LIMITS
@@ -63,7 +63,7 @@ class FusedCanvas(Canvas):
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         with self._as_the_weights():
-            if self._obstacles.get("encoder", True):
+            if not fuses_encoder(self._obstacles):
                 return super().encode(puzzle, x_t, t)
             parts = (
                 fused_steering.encode(self._kernels, self.encoder, puzzle[rows], x_t[rows], t)
@@ -169,6 +169,6 @@ def _check(plain: Canvas, backend: str, batch: int) -> None:
     setup = (backend, _architecture(plain), copies)
     # cuDNN may round fp32 to TF32, which costs about 1e-3, and it may do so for our layout and not for the reference's.
     floor = 4e-3 if like.dtype == torch.float32 else 0
-    if not obstacles(plain, LIMITS).get("encoder", True):
+    if fuses_encoder(obstacles(plain, LIMITS)):
         check_once("encoder", setup, like, lambda: compare(encode), floor)
     check_once("Painter", setup, like, lambda: compare(paint), floor)

@@ -1,7 +1,7 @@
 """One network call and its backward pass: the fused forward kernels, the backward ones, and cuBLAS."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,10 +17,20 @@ from ....kernels.tiles import SWIGLU_BACKWARD_TILE, HopperTile, ProductTile
 from ....kernels.token_mlp_backward import token_mlp_backward
 from ...core import Core
 from ...ranges import span
-from .plan import Plan, Product, mixer_tile
+from .plan import FP32_TILE, Plan, Product, mixer_tile
 from .recursion import Activations, block, blocks_of, damping_of
 
-_TAPED = 7  # tensors a block
+
+class _Taped(NamedTuple):
+    """One block's part of the tape, which an operator can return only as a flat list."""
+
+    mixing: Tensor
+    mixed: Tensor
+    middle: Tensor
+    middle_squares: Tensor
+    hidden: Tensor
+    out: Tensor
+    out_squares: Tensor
 
 
 def forward(core: Core, plan: Plan, x: Tensor, state: Tensor | None, seed: Tensor | None, taped: bool) -> list[Tensor]:
@@ -31,7 +41,7 @@ def forward(core: Core, plan: Plan, x: Tensor, state: Tensor | None, seed: Tenso
         with span("block"):
             h = block(plan, weights, core, x.shape[1], h, kept if taped else None)
         for mixing, mixed, middle, hidden in kept:
-            tape += [mixing, mixed, *_summed(middle), hidden, *_summed(h)]  # type: ignore[list-item]
+            tape += _Taped(mixing, mixed, *_summed(middle), hidden, *_summed(h))  # type: ignore[arg-type]
     out = torch.empty_like(x)
     finish_norm(h, out.flatten(0, 1), damping_of(core, state, seed))
     return [out, *tape]
@@ -44,14 +54,14 @@ def _summed(h: Stream) -> tuple[Tensor, Tensor]:
 
 def backward(core: Core, plan: Plan, x: Tensor, tape: Sequence[Tensor], grad: Tensor) -> list[Tensor]:
     """From the gradient of the last block's output to those of x and of each weight."""
-    records = [tape[first : first + _TAPED] for first in range(0, len(tape), _TAPED)]
-    streams = [Stream.unnormed(x.flatten(0, 1), core.eps), *(Stream(r[5], r[6], core.eps) for r in records)]
+    size = len(_Taped._fields)
+    records = [_Taped(*tape[first : first + size]) for first in range(0, len(tape), size)]
+    streams = [Stream.unnormed(x.flatten(0, 1), core.eps), *(Stream(r.out, r.out_squares, core.eps) for r in records)]
     weight_grads: list[Tensor] = []
     grad = norm_backward(streams.pop(), grad.flatten(0, 1))
-    for weights, (mixing, mixed, values, squares, hidden, _, _) in zip(
-        reversed(blocks_of(core.weights, x.dtype)), reversed(records), strict=True
-    ):
-        saved = Activations(mixing, mixed, Stream(values, squares, core.eps), hidden)
+    for weights, taped in zip(reversed(blocks_of(core.weights, x.dtype)), reversed(records), strict=True):
+        middle = Stream(taped.middle, taped.middle_squares, core.eps)
+        saved = Activations(taped.mixing, taped.mixed, middle, taped.hidden)
         with span("block backward"):
             grad, weight_grads[:0] = _block_backward(plan, weights, core, streams.pop(), saved, grad)
     return [grad.view_as(x), *weight_grads]
@@ -86,6 +96,5 @@ def _block_backward(
 def gate_backward(h: Stream, weight: Tensor, grad: Tensor, forward_tile: Product) -> Tensor:
     if isinstance(forward_tile, HopperTile):
         return hopper_products.swiglu_backward(h, weight, grad, SWIGLU_BACKWARD_TILE)
-    is_fp32 = grad.dtype == torch.float32
-    tile = ProductTile(32, 64, 32, warps=4, stages=2) if is_fp32 else ProductTile(64, 128, 32, warps=4, stages=3)
+    tile = FP32_TILE if grad.dtype == torch.float32 else ProductTile(64, 128, 32, warps=4, stages=3)
     return swiglu_backward(h, weight, grad, tile)

@@ -26,8 +26,8 @@ def update(core: Core, state: Tensor, injection: Tensor, backend: str, attention
     """`network(state, injection, rope)`, with a gradient if one is wanted."""
     x, weights = state + injection, [weight.to(state.dtype) for weight in core.weights]
     taped = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *weights))
-    damped_towards = state if core.step_size != 1 else None
-    return _network(x, damped_towards, draw_seed(x, core), taped, weights, *core[1:], backend, attention)[0]
+    damped_towards, core = state if core.step_size != 1 else None, core._replace(weights=weights)
+    return _network(x, damped_towards, draw_seed(x, core), taped, *core, backend, attention)[0]
 
 
 @torch.library.custom_op(
@@ -109,20 +109,22 @@ def _(grad: Tensor, x: Tensor, tape: list[Tensor], weights: list[Tensor], *_: An
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
-    x, _, _, _, weights, cos, sin, *ctx.settings = inputs
-    ctx.weight_count = len(weights)
-    ctx.save_for_backward(x, cos, sin, *weights, *output[1:])
-    ctx.mark_non_differentiable(*output[1:])
+    x, _state, _seed, _taped, *rest = inputs
+    (core, ctx.kernels), tape = _split(rest), output[1:]
+    ctx.core, ctx.weight_count = core._replace(weights=[], cos=None, sin=None), len(core.weights)
+    ctx.save_for_backward(x, core.cos, core.sin, *core.weights, *tape)
+    ctx.mark_non_differentiable(*tape)
     ctx.set_materialize_grads(False)  # or autograd would fill a gradient with zeros for each tensor of the tape
 
 
 def _differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-    x, cos, sin, *others = ctx.saved_tensors
-    weights, tape = others[: ctx.weight_count], others[ctx.weight_count :]
-    step_size = _split((weights, cos, sin, *ctx.settings))[0].step_size
-    grad, state_grad = (grads[0], None) if step_size == 1 else (step_size * grads[0], (1 - step_size) * grads[0])
-    x_grad, *weight_grads = _network_backward(grad, x, tape, weights, cos, sin, *ctx.settings)
-    return x_grad, state_grad, None, None, weight_grads, *[None] * (2 + len(ctx.settings))
+    x, cos, sin, *saved = ctx.saved_tensors
+    core, tape = ctx.core._replace(weights=saved[: ctx.weight_count], cos=cos, sin=sin), saved[ctx.weight_count :]
+    grad, state_grad = grads[0], None
+    if core.step_size != 1:
+        grad, state_grad = core.step_size * grad, (1 - core.step_size) * grad
+    x_grad, *weight_grads = _network_backward(grad, x, tape, *core, *ctx.kernels)
+    return x_grad, state_grad, None, None, weight_grads, *[None] * (len(core) - 1 + len(ctx.kernels))
 
 
 _network.register_autograd(_differentiate, setup_context=_keep)

@@ -22,6 +22,7 @@ from .layout import network_name
 TABLE = Path(__file__).with_name("plans_sm90.json")  # estimates: where a named backend and the tuner start
 TABLE_SIZES = Sizes(512, 64, 1536, None)
 REACH, LARGEST_BATCH = 4, 1024  # a winner serves batches within this factor of its own, and all beyond count as that
+FP32_TILE = ProductTile(32, 64, 32, warps=4, stages=2)
 LONG_ATTENTION = AttentionTile(128, 64, warps=8)  # ours, for those lengths at which the table prefers a library's
 
 Product = ProductTile | HopperTile | str  # or "cublas"
@@ -134,7 +135,7 @@ def portable_plan(rows: int, width: int, head_dim: int, dtype: torch.dtype, on: 
     """Tiles for shapes and cards outside the table. The smallest card has 99 KiB of shared memory."""
     wide = head_dim > 64 or width > 1024  # a tile holds whole heads, and a row has at most 16 parts
     if dtype == torch.float32:
-        tile = ProductTile(32, 128 if wide else 64, 32, warps=4, stages=2)
+        tile = dataclasses.replace(FP32_TILE, cols=128) if wide else FP32_TILE
         return Plan(tile, AttentionTile(32, 32, warps=4, stages=1), tile, tile, tile)
     if rows > 2048:
         # A second program should multiply while the first is in its epilogue. Before Hopper, operands pass through

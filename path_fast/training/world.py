@@ -1,4 +1,4 @@
-"""The processes that share a run under torchrun. A single process is a team of one."""
+"""The processes that share a run under torchrun. A single process is a world of one."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 
-class Team(NamedTuple):
+class World(NamedTuple):
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -43,17 +43,17 @@ class Team(NamedTuple):
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[Team]:
+def joined(device: torch.device) -> Iterator[World]:
     """Under torchrun each process takes the GPU of its local rank."""
     if (size := int(os.environ.get("WORLD_SIZE", 1))) > 1 and device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     if device.type == "cuda":
         torch.cuda.set_device(device)
     if size == 1:
-        yield Team(device)
+        yield World(device)
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Team(device, dist.get_rank(), size)
+        yield World(device, dist.get_rank(), size)
     finally:
         dist.destroy_process_group()
