@@ -32,6 +32,10 @@ def card(record: Record) -> str:
         )
     if any(stage["objective"].get("kind") == "guesses" for stage in recipe["stages"].values()):
         parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
+    if recipe["model"].get("positions") == "heads":
+        parts.append("Each head attends within one kind of the task's regions, which tells it the puzzle's structure.")
+    if recipe["model"].get("patch_head"):
+        parts.append("The Thinker learned the solution's pixels through a linear head, and not through the Painter.")
     if record.results:
         names = list(dict.fromkeys(name for result in record.results for name in result["metrics"]))
         usual = Effort().model_dump()

@@ -25,7 +25,8 @@ class Filler(Model):
     num_heads: PositiveInt = 8
     num_layers: PositiveInt = 6
     # With "regions", a cell's position is the sum of a learned vector for each of its row, its column and its box.
-    positions: Literal["random", "regions"] = "regions"
+    # With "heads" it has no position: the heads take turns at attending within its row, its column and its box.
+    positions: Literal["random", "regions", "heads"] = "regions"
 
     @abstractmethod
     def training_logits(
@@ -46,6 +47,7 @@ class Filler(Model):
 
 class Transformer(nn.Module):
     regions: Tensor
+    within: Tensor | None
 
     def __init__(self, settings: Filler, task: Task) -> None:
         super().__init__()
@@ -55,7 +57,11 @@ class Transformer(nn.Module):
         if width % settings.num_heads:
             raise ValueError(f"hidden_size {width} does not split into {settings.num_heads} heads")
         self.settings, self.blank, self.fillers = settings, task.blank, task.vocabulary - task.blank - 1
-        regions = task.regions() if settings.positions == "regions" else torch.arange(task.tokens)[None]
+        regions, within = torch.arange(task.tokens)[None] if settings.positions == "random" else task.regions(), None
+        if settings.positions == "heads":
+            of_heads = regions[torch.arange(settings.num_heads) % len(regions)]
+            regions, within = torch.zeros_like(regions[:1]), (of_heads[:, :, None] == of_heads[:, None])[None]
+        self.register_buffer("within", within, persistent=False)
         self.register_buffer("regions", regions + task.tokens * torch.arange(len(regions))[:, None], persistent=False)
         self.places = nn.Embedding(regions.numel(), width)
         self.clues, self.drafts = nn.Embedding(task.vocabulary, width), nn.Embedding(task.vocabulary, width)
@@ -70,7 +76,7 @@ class Transformer(nn.Module):
         earlier = [*cache] if cache else [None for _ in self.layers]
         kept = []
         for layer, past in zip(self.layers, earlier, strict=True):
-            h, present = layer(h, mask, past)
+            h, present = layer(h, self.within if mask is None else mask, past)
             kept.append(present)
         if cache is not None:
             cache[:] = kept

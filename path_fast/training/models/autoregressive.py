@@ -1,5 +1,7 @@
 """The baseline that reads the whole puzzle, and then writes the solution cell by cell with no way back."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +15,7 @@ class Autoregressive(Filler):
     """The sequence is the puzzle, then a token for each cell to be written, which carries the cell before it."""
 
     kind: str = "autoregressive"
+    positions: Literal["random", "regions"] = "regions"  # its mask is the causal one, which leaves none for "heads"
 
     def training_logits(
         self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice

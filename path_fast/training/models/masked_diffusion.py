@@ -3,6 +3,7 @@
 import math
 
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from ...tasks import Dice
@@ -15,11 +16,12 @@ _REVEAL = 5
 class MaskedDiffusion(Filler):
     offers = ("reveal",)
     kind: str = "masked-diffusion"
+    skew: PositiveFloat = 1  # above 1, training favours grids with many masks, where the mistakes are made
 
     def training_logits(
         self, net: Transformer, puzzles: Tensor, solutions: Tensor, dice: Dice
     ) -> tuple[Tensor, Tensor]:
-        masked = (puzzles == net.blank) & dice.chance(dice.uniform(1), puzzles.shape[1])
+        masked = (puzzles == net.blank) & dice.chance(dice.uniform(1) ** (1 / self.skew), puzzles.shape[1])
         return net(net.clues(solutions.masked_fill(masked, net.blank)) + net.positions()), masked
 
     def fill(self, net: Transformer, puzzles: Tensor, effort: Effort, noise: list[torch.Generator]) -> Tensor:
