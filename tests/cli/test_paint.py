@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import torch
@@ -8,6 +9,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import path_fast
+from path_fast._shipped import located
 from path_fast.tasks import Data
 from path_fast.tasks._images import to_picture
 from path_fast.training.trained import Trained
@@ -49,3 +51,13 @@ def test_paint_refuses_in_one_line(tmp_path, names, out, message):
     result = paint(tmp_path / "new", "--out", tmp_path / out, "--overwrite")
     assert (result.exit_code, len(result.stderr.splitlines())) == (2, 1)
     assert message in result.stderr
+
+
+def test_the_manuals_maze_and_board_are_solved_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(manual.DOCS.parent / "examples")
+    manual.follow("tasks.md", "Picture tasks and variants", eval=["--limit", "2"])
+    for name in ("maze", "queens"):
+        task = Trained(located(f"{name}-mini")).recipe.task
+        (first,) = task.generate("test", range(1))  # the example is its picture
+        assert task.judge(first.facts, Image.open(f"answers/{name}.png"))["exact"]

@@ -36,9 +36,11 @@ def test_flops_follow_the_authors_count(pipe):
     assert pipe.flops("standard", batch=256).executed == pytest.approx(8.25e12, rel=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("name", "least"), [("sudoku-search", 1), ("sudoku-path", 0.75), ("sudoku-mini", 0.75), ("marupeke-mini", 0.5)]
-)
+LEAST = {"sudoku-search": 1, "sudoku-path": 0.75, "sudoku-mini": 0.75, "marupeke-mini": 0.5}
+LEAST |= {"maze-mini": 0.75, "queens-mini": 0.75}
+
+
+@pytest.mark.parametrize(("name", "least"), LEAST.items())
 def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, least):
     trained = Trained(located(name))
     trained.data = Data(synthetic=True)
