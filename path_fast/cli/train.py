@@ -46,7 +46,7 @@ def train(
     """Train a model. Ctrl-C saves a checkpoint and stops."""
     from ..training import launch
     from ..training.export import MODEL
-    from ..training.recipe import load_recipe
+    from ..training.recipe import load_recipe, stated_fields
     from ..training.record import Options
     from ..training.stopping import surviving_a_closed_output
 
@@ -84,6 +84,7 @@ def train(
             start_from=start_from,
             options=how,
             command=shlex.join(["path-fast", *sys.argv[1:]]),
+            stated=stated_fields(recipe, how.overrides),
         )
     if os.environ.get("RANK", "0") == "0":
         done = f"{record.position.total_steps} updates in {record.position.seconds / 60:.1f} min"

@@ -1,6 +1,7 @@
 """The three ways to begin: afresh, from a checkpoint, or from an exported model."""
 
 import json
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from ..tasks import Data
 from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
 from .loop import Run
-from .recipe import Recipe, Table, kinds_in, overridden
+from .recipe import Recipe, Table, fields_of, kinds_in
 from .record import Invocation, Options, Position, Record, RunError
 from .trained import Trained
 from .world import joined
@@ -39,7 +40,9 @@ def train(
     start_from: Path | None = None,
     options: Options | None = None,
     command: str = "",
+    stated: Collection[str] | None = None,
 ) -> Record:
+    """A resumed run keeps its recipe, and is refused if that differs in a `stated` field, by default in any."""
     if resume and start_from:
         raise RunError("--resume and --from exclude each other")
     with joined(device) as world, ExitStack() as stack:
@@ -50,14 +53,16 @@ def train(
         checkpoint = Checkpoint.load(out) if resume else None
         if checkpoint:
             data = data if data.folder else checkpoint.data
-            recipe = _as_begun(recipe, checkpoint.record)
+            if (was_smoke := checkpoint.record.synthetic) != data.synthetic:
+                raise RunError(f"{out} is {'a' if was_smoke else 'no'} smoke run, and --smoke must agree with that")
         told = recipe.task.told_by(data) | recipe.model.asks_of(recipe.task)
         recipe = Recipe.of(recipe.table() | {"task": recipe.table()["task"] | told})
-        record = Record(recipe=recipe.table(), synthetic=data.synthetic, options=(options := options or Options()))
         if checkpoint:
-            _require_same(checkpoint.record, record, out)
+            stated = None if stated is None else {*stated, *fields_of({"task": told})}
+            recipe = _as_begun(recipe, checkpoint.record, stated, out)
             if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
+        record = Record(recipe=recipe.table(), synthetic=data.synthetic, options=(options := options or Options()))
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if earlier:
             record.invocations = earlier.invocations
@@ -85,20 +90,19 @@ def started_with(out: Path) -> tuple[Options, bool]:
     record = Checkpoint.load(out, tensors=False).record
     if record.options is not None:
         return record.options, record.synthetic
-    free = {field: value for field, value in _fields(record.recipe).items() if field.split(".")[0] in _FREE_FIELDS}
+    free = {field: value for field, value in fields_of(record.recipe).items() if field.split(".")[0] in _FREE_FIELDS}
     overrides = [
         f"{field}={'none' if value is None else json.dumps(value, ensure_ascii=False)}" for field, value in free.items()
     ]
     return Options(overrides=overrides), record.synthetic
 
 
-def _as_begun(recipe: Recipe, stored: Record) -> Recipe:
-    """What a recipe leaves to the release stays as the run began with it, since the checkpoint has that shape."""
-    old, new = _fields(stored.recipe), _fields(recipe.table())
-    left_open = [name for name, value in new.items() if value is None and name.endswith((".banks", ".watch_every"))]
-    return Recipe.of(
-        overridden(recipe.table(), [f"{name}={old[name]}" for name in left_open if old.get(name) is not None])
-    )
+def _as_begun(recipe: Recipe, stored: Record, stated: Collection[str] | None, out: Path) -> Recipe:
+    """A later release may have other defaults and other built-in recipes, and the checkpoint fits its own."""
+    given = recipe.table()
+    begun = Recipe.of(stored.recipe, kinds_in(given)).table()
+    _require_same(begun, given, out, stated)
+    return Recipe.of(begun | {field: given[field] for field in _FREE_FIELDS})
 
 
 def _is_exported(record: Record, out: Path, recipe: Recipe) -> bool:
@@ -120,18 +124,10 @@ def _carried_over(earlier: Record, recipe: Recipe) -> Position:
     return position
 
 
-def _require_same(stored: Record, given: Record, out: Path) -> None:
-    if stored.synthetic != given.synthetic:
-        raise RunError(f"{out} is {'a' if stored.synthetic else 'no'} smoke run, and --smoke must agree with that")
-    old, new = (_fields(Recipe.of(record.recipe, kinds_in(given.recipe)).table()) for record in (stored, given))
-    for field in sorted(old.keys() | new.keys()):
-        if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS:
+def _require_same(begun: Table, given: Table, out: Path, stated: Collection[str] | None) -> None:
+    old, new = fields_of(begun), fields_of(given)
+    for field in sorted(old.keys() | new.keys() if stated is None else stated):
+        is_left_open = new.get(field) is None and field.endswith((".banks", ".watch_every"))
+        if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS and not is_left_open:
             change = f"{field} was {old.get(field)!r}, and is now {new.get(field)!r}"
             raise RunError(f"{out} holds another run: {change}. To change a recipe, use --from and a new --out")
-
-
-def _fields(table: Table, prefix: str = "") -> Table:
-    fields: Table = {}
-    for key, value in table.items():
-        fields |= _fields(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return fields

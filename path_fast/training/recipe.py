@@ -111,11 +111,27 @@ def load_recipe(name: str, overrides: Sequence[str] = (), smoke: bool = False) -
     return Recipe.of(overridden(table, overrides))
 
 
+def stated_fields(name: str, overrides: Sequence[str]) -> set[str]:
+    """Those that the user's own files and overrides set, and that no release therefore changes."""
+    own = _read(name, Path(), (), built_in=False)
+    return {"name"}.union(*map(fields_of, (own, *map(_parse_override, overrides))))
+
+
+def fields_of(table: Table, prefix: str = "") -> Table:
+    """Flat, with names such as "stages.thinker.batch"."""
+    fields: Table = {}
+    for key, value in table.items():
+        fields |= fields_of(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return fields
+
+
 def overridden(table: Table, overrides: Sequence[str]) -> Table:
     return functools.reduce(_revised, map(_parse_override, overrides), table)
 
 
-def _read(name: str, beside: Path, children: tuple[Path, ...]) -> Table:
+def _read(name: str, beside: Path, children: tuple[Path, ...], built_in: bool = True) -> Table:
+    if name in names() and not built_in:
+        return {}
     path = (BUILT_IN / f"{name}.toml" if name in names() else beside / name).resolve()
     if not path.is_file():
         raise RecipeError(f"{name!r} is neither a file nor one of the recipes {', '.join(names())}")
@@ -126,7 +142,7 @@ def _read(name: str, beside: Path, children: tuple[Path, ...]) -> Table:
         table = dict(json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text))
     except (OSError, ValueError, TypeError) as error:
         raise RecipeError(f"{name}: {error}") from None
-    base = _read(str(table.pop("base")), path.parent, (*children, path)) if "base" in table else {}
+    base = _read(str(table.pop("base")), path.parent, (*children, path), built_in) if "base" in table else {}
     return _revised(base, {"name": path.stem} | table)
 
 

@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import path_fast
 from path_fast.tasks import Data
+from path_fast.training import recipe
 from path_fast.training.checkpoint import Checkpoint
 from path_fast.training.record import Record
 from path_fast.training.trained import Trained
@@ -51,3 +52,14 @@ def test_its_path_still_solves(tmp_path):
 def test_a_record_is_written_with_the_names_that_it_was_read_with():
     stored = (RUN / "model" / "training.json").read_text()
     assert json.loads(stored).keys() <= json.loads(Record.parse(stored, RUN).model_dump_json()).keys()
+
+
+def test_a_run_keeps_what_a_release_has_changed_and_refuses_what_the_user_has(tmp_path, monkeypatch):
+    shutil.copytree(RUN, run := tmp_path / "run")
+    text = (recipe.BUILT_IN / "trm-sudoku.toml").read_text()
+    (tmp_path / "trm-sudoku.toml").write_text(f"seed = 5\n{text}")
+    monkeypatch.setattr(recipe, "BUILT_IN", tmp_path)
+    command = ["train", "trm-sudoku", "--out", str(run), "--resume", *SETTINGS]
+    assert "seed was 0, and is now 5" in CliRunner().invoke(app, [*command, "--set", "seed=5"]).stderr
+    assert CliRunner().invoke(app, command).exit_code == 0
+    assert Checkpoint.load(run).record.recipe["seed"] == 0

@@ -28,7 +28,7 @@ class Grids(Task):
     puzzles: Literal["extreme", "generated", "sparse"] = "extreme"
     box: Box = USUAL_BOX
     clues: PositiveInt = 32
-    singles: bool = False  # of the generated puzzles, keep only those that naked and hidden singles solve
+    singles: bool = False  # of the generated 9×9 puzzles, keep only those that naked and hidden singles solve
     train_size: PositiveInt = 1000  # of the sets that are made here
     test_size: PositiveInt = 1000
     shuffle: bool = True  # train on random symmetries of the puzzles
@@ -42,8 +42,6 @@ class Grids(Task):
     def _check(self) -> Self:
         if self.box not in MIN_CLUES or (self.puzzles == "extreme" and self.box != USUAL_BOX):
             raise ValueError("box must be [3, 3], or for puzzles other than 'extreme' also [2, 2] or [2, 3]")
-        if self.singles and self.box != USUAL_BOX:
-            raise ValueError("singles is for 9×9 puzzles")
         fewest = 0 if self.puzzles == "sparse" else MIN_CLUES[self.box]
         if not fewest <= self.clues < self.side**2:
             raise ValueError(f"clues must lie between {fewest} and {self.side**2 - 1}")
@@ -85,12 +83,13 @@ class Grids(Task):
         # The test puzzles come first in one sequence without repeats, so no training puzzle equals one of them.
         start, count = (0, self.test_size) if split == "test" else (self.test_size, self.train_size)
         sparse, distinct = self.puzzles == "sparse", dict[tuple[tuple[int, ...], ...], None]()
+        by_singles = self.singles and not sparse and self.box == USUAL_BOX
         pairs = endless(self.box, self.side**2 if sparse else self.clues, _SEED)
         for pair in itertools.islice(pairs, 4 * (start + count)):
-            if sparse or not self.singles or propagate_and_search(torch.tensor(pair[:1])).guesses == 0:
+            if not by_singles or propagate_and_search(torch.tensor(pair[:1])).guesses == 0:
                 distinct[pair] = None
             if len(distinct) == start + count:
-                clues = f"0 to {self.clues} clues" if sparse else f"{self.clues} clues{', by singles' * self.singles}"
+                clues = f"0 to {self.clues} clues" if sparse else f"{self.clues} clues{', by singles' * by_singles}"
                 return f"generated {self.side}×{self.side}, {clues} ({split})", torch.tensor(list(distinct)[start:])
         raise DataError(f"train_size and test_size ask for {start + count} puzzles; only {len(distinct)} were found")
 

@@ -59,8 +59,9 @@ class Transformer(nn.Module):
         self.settings, self.blank, self.fillers = settings, task.blank, task.vocabulary - task.blank - 1
         regions, within = torch.arange(task.tokens)[None] if settings.positions == "random" else task.regions(), None
         if settings.positions == "heads":
-            of_heads = regions[torch.arange(settings.num_heads) % len(regions)]
-            regions, within = torch.zeros_like(regions[:1]), (of_heads[:, :, None] == of_heads[:, None])[None]
+            turns = torch.arange(settings.num_layers * settings.num_heads).view(-1, settings.num_heads)
+            of_heads = regions[turns % len(regions)]  # (layers, heads, tokens)
+            regions, within = torch.zeros_like(regions[:1]), of_heads[..., None] == of_heads[..., None, :]
         self.register_buffer("within", within, persistent=False)
         self.register_buffer("regions", regions + task.tokens * torch.arange(len(regions))[:, None], persistent=False)
         self.places = nn.Embedding(regions.numel(), width)
@@ -75,8 +76,8 @@ class Transformer(nn.Module):
         """With a `cache`, `h` continues the tokens that it holds, and is added to them."""
         earlier = [*cache] if cache else [None for _ in self.layers]
         kept = []
-        for layer, past in zip(self.layers, earlier, strict=True):
-            h, present = layer(h, self.within if mask is None else mask, past)
+        for number, (layer, past) in enumerate(zip(self.layers, earlier, strict=True)):
+            h, present = layer(h, mask if self.within is None else self.within[number, None], past)
             kept.append(present)
         if cache is not None:
             cache[:] = kept

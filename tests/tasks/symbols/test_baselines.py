@@ -41,7 +41,7 @@ def test_masked_diffusion_fills_the_k_surest_cells_a_pass():
 
 
 @pytest.mark.parametrize("name", ["masked-diffusion", "uniform-diffusion", "autoregressive"])
-def test_what_a_baseline_practises_is_what_it_answers(name, tmp_path):
+def test_what_a_baseline_is_trained_on_is_what_it_answers(name, tmp_path):
     few = ("task={ train_size = 2, clues = 6, shuffle = false }", "stages.transformer={ steps = 120, batch = 8 }")
     brisk = "stages.transformer.optimizers={ layers = { lr = 0.05, warmup = 5 }, rest = { lr = 0.03, warmup = 5 } }"
     recipe = load_recipe(name, [*SMALL, *few, brisk], smoke=True)
