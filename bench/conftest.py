@@ -49,9 +49,13 @@ def pytest_configure() -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Function]) -> None:
+    """--quick keeps one case of each benchmark for each of its contenders and curves."""
     if config.getoption("--quick"):
-        first_cases = {item.function: item for item in reversed(items)}
-        items[:] = [item for item in items if first_cases[item.function] is item or item.originalname == "test_curve"]
+        first_cases: dict[tuple[Any, ...], pytest.Function] = {}
+        for item in items:
+            case = item.callspec.params if hasattr(item, "callspec") else {}
+            first_cases.setdefault((item.function, case.get("contender"), case.get("curve")), item)
+        items[:] = first_cases.values()
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
