@@ -47,7 +47,7 @@ def softened(solutions: Tensor, outputs: int, sigma: float, dice: Dice) -> Tenso
 class _Opposed(torch.autograd.Function):
     """Turns the critic's gradient round, and holds its slope to 1 a token, as the Wasserstein distance asks.
 
-    Clipped weights bound that slope only loosely: once they line up, five iterations reach 20, and drown the label.
+    Clipped weights bound that slope only loosely: once they line up, each iteration multiplies it.
     """
 
     @staticmethod

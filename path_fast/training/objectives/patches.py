@@ -24,8 +24,8 @@ class Patches(Recursive):
 class _Trainer(Trainer[Patches]):
     def __init__(self, settings: Patches, setup: Setup) -> None:
         super().__init__(settings, setup)
-        if self.network.encoder.sees_x_t or self.network.encoder.timestep_mlp is not None:
-            raise ValueError("the objective 'patches' has no x_t and no timestep for the encoder to see")
+        if getattr(self.network.encoder, "sees_x_t", True) or self.network.encoder.timestep_mlp is not None:
+            raise ValueError("the objective 'patches' needs model.encoder_sees_x_t=false, and no encoder_timestep")
         self.encode = setup.compiled(self.network.encoder.forward)
         self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
 
