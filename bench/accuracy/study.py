@@ -1,4 +1,4 @@
-"""Trains the trials of a file in bench/studies, and sets each the same exams.
+"""Trains the trials of a file in bench/accuracy/studies, and sets each the same exams.
 
     python -m bench.accuracy.study dart --runs runs/dart --data DATA
 

@@ -40,11 +40,22 @@ def test_masked_diffusion_fills_the_k_surest_cells_a_pass():
     assert sureness[filled].min() >= sureness[~filled].max()
 
 
+def test_one_layer_of_heads_within_units_carries_a_clue_to_its_row_column_and_box_alone():
+    recipe = load_recipe("masked-diffusion", [*SMALL, "model={ hidden_size = 48, num_heads = 3 }"], smoke=True)
+    network = recipe.model.build(recipe.task)
+    grids = torch.full((2, 16), network.blank)
+    grids[1, 0] += 1
+    empty, with_a_clue = network(network.clues(grids) + network.positions())
+    moved = (empty - with_a_clue).abs().amax(1) > 1e-5
+    assert moved.nonzero().flatten().tolist() == [0, 1, 2, 3, 4, 5, 8, 12]
+
+
 @pytest.mark.parametrize("name", ["masked-diffusion", "uniform-diffusion", "autoregressive"])
 def test_what_a_baseline_is_trained_on_is_what_it_answers(name, tmp_path):
     few = ("task={ train_size = 2, clues = 6, shuffle = false }", "stages.transformer={ steps = 120, batch = 8 }")
     brisk = "stages.transformer.optimizers={ layers = { lr = 0.05, warmup = 5 }, rest = { lr = 0.03, warmup = 5 } }"
-    recipe = load_recipe(name, [*SMALL, *few, brisk], smoke=True)
+    placed = "model.positions=regions"  # one layer of heads within units sees too little to tell two grids apart
+    recipe = load_recipe(name, [*SMALL, *few, brisk, placed], smoke=True)
     launch.train(recipe, tmp_path, SYNTHETIC, CPU)
     answer = recipe.model.answerer(Trained(tmp_path).network(CPU), Effort(), torch.float32)
     marks = evaluate(recipe.task.exam(SYNTHETIC, "train"), answer, 2, 2)
