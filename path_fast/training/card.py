@@ -13,6 +13,7 @@ from .record import Record
 def card(record: Record) -> str:
     recipe, position = record.recipe, record.position
     state = "complete" if record.complete else f"unfinished, in the stage {list(recipe['stages'])[position.stage]}"
+    kept = "rounded to bf16" if record.rounded else "in fp32, since the logits vary by less than bf16 can hold"
     commands = [
         (s.command, s.code, s.data, f"{s.processes} × {s.device}", f"{s.seconds / 60:.1f}", s.date)
         for s in record.invocations
@@ -20,7 +21,7 @@ def card(record: Record) -> str:
     parts = [
         f"# {_text(recipe['name'])}",
         _text(recipe["about"]),
-        f"The run is {_text(state)}, after {position.total_steps:,} updates. The weights are rounded to bf16, and "
+        f"The run is {_text(state)}, after {position.total_steps:,} updates. The weights are {kept}, and "
         "`training.json` has the whole recipe.",
         _table(commands, "Command", "path_fast", "Data", "Processes", "Minutes", "Date"),
     ]

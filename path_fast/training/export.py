@@ -1,4 +1,4 @@
-"""A model folder: the weights in bf16, in files under 16 MiB, with the run's record and a card."""
+"""A model folder: the weights, as a rule in bf16, in files under 16 MiB, with the run's record and a card."""
 
 import copy
 from pathlib import Path
@@ -19,15 +19,23 @@ MODEL, RECORD, CARD = "model", "training.json", "README.md"
 def export(model: Model, network: nn.Module, record: Record, folder: Path) -> None:
     """The folder is the old model or the new at every moment. What a user has put there stays, a README included."""
     is_edited = has_own_readme(latest(folder))
+    record = record.model_copy(update={"rounded": _survives_bf16(network)})
+    dtype = torch.bfloat16 if record.rounded else torch.float32
 
     def is_outdated(file: Path) -> bool:
         """A file of ours, or a shard of one, that a save in other shards has left."""
         return file.parts[0].startswith((SCRATCH_PREFIX, ".new-save")) or unsharded(file) in written
 
     with replacing(folder, is_outdated) as scratch:
-        model.save(copy.deepcopy(network).to("cpu", torch.bfloat16), Effort(**record.recipe["effort"]), scratch)
+        model.save(copy.deepcopy(network).to("cpu", dtype), Effort(**record.recipe["effort"]), scratch)
         describe(record, scratch, with_card=not is_edited)
         written = {unsharded(file.relative_to(scratch)) for file in scratch.rglob("*")}
+
+
+def _survives_bf16(network: nn.Module) -> bool:
+    """A batch norm lets training shrink a signal into the last digits of its mean, where 8 bits would lose it."""
+    norms = (module.state_dict() for module in network.modules() if isinstance(module, nn.BatchNorm2d))
+    return not any((32 * norm["running_var"].sqrt() < norm["running_mean"].abs()).any() for norm in norms)
 
 
 def describe(record: Record, folder: Path, with_card: bool = True) -> None:

@@ -68,6 +68,7 @@ class Record(BaseModel):
     options: Options | None = None  # the first release stored none
     position: Position = Position()
     invocations: Annotated[list[Invocation], Field(alias="stints")] = []
+    rounded: bool = True  # the exported weights are, to bf16
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
 
     @classmethod
