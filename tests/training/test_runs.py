@@ -18,8 +18,10 @@ from tensorboardX.record_writer import RecordWriter
 from path_fast import PaThPipeline
 from path_fast.training import checkpoint, models
 from path_fast.training.clock import Clock, Segment
+from path_fast.training.export import export
 from path_fast.training.log import Log
-from path_fast.training.record import Position, RunError
+from path_fast.training.models import painter_thinker
+from path_fast.training.record import Position, Record, RunError
 from path_fast.training.step import Step
 from path_fast.training.trained import Trained
 
@@ -68,7 +70,7 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, interrupt, name, stops):
 
 
 def test_an_export_goes_on_where_its_run_stopped(tmp_path, interrupt, monkeypatch):
-    for module in (models, sys.modules["path_fast.training.models.painter_thinker"]):
+    for module in (models, painter_thinker):
         monkeypatch.setattr(module, "SHARD_BYTES", 300_000)
     recipe = tiny("sudoku-extreme", *SHORT)
     interrupt(4, number=signal.SIGTERM)
@@ -89,6 +91,19 @@ def test_the_export_is_a_pipeline(finished):
     pipe = PaThPipeline.from_pretrained(finished / "model", dtype=torch.float32)
     assert torch.equal(pipe.thinker.lm_head.weight, tensors(finished)["thinker.lm_head.weight"].bfloat16().float())
     assert pipe(torch.rand(1, 1, 32, 32), num_inference_steps=1).images.isfinite().all()
+
+
+@pytest.mark.parametrize(("deviation", "rounded"), [(1, True), (5e-4, False)])
+def test_the_export_keeps_logits_that_vary_by_less_than_bf16_holds(tmp_path, deviation, rounded):
+    recipe = tiny("sudoku-mini-pixels")
+    network = recipe.model.build(recipe.task).eval()
+    network.adapter.bridge_norm.running_mean.fill_(1.8477)
+    network.adapter.bridge_norm.running_var.fill_(deviation**2)
+    export(recipe.model, network, Record(recipe=recipe.table()), tmp_path / "model")
+    logits = 1.8477 + deviation * torch.randn(1, 16, network.adapter.in_channels)
+    stored = PaThPipeline.from_pretrained(tmp_path / "model").steering.adapter
+    torch.testing.assert_close(stored.code(logits), network.adapter.code(logits), atol=0.01, rtol=0)
+    assert ("rounded to bf16" in (tmp_path / "model" / "README.md").read_text()) == rounded
 
 
 def test_a_trained_scheduler_keeps_its_timesteps_under_another_sampler(finished):
