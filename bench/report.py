@@ -226,10 +226,14 @@ def study_sections(results: Results, name: str) -> list[str]:
         interval = shown(metric, mean, max(0, mean - margin), min(1, mean + margin))
         return f"{interval}; worst seed {printed(metric, min(values))}"
 
-    rows = [(*names, *(cell(rows, metric) for metric in study["metrics"])) for names, rows in groups.items()]
+    rows = [
+        (*names, *(cell(rows, metric) for metric in study["metrics"]), rows[0]["training_minutes"])
+        for names, rows in groups.items()
+    ]
     over = "puzzles" if len(study["seeds"]) == 1 else f"{len(study['seeds'])} seeds"
     method = f"An exam has {study['limit']} test puzzles, and the 95% intervals are over {over}."
-    table = _table(rows, "trial", "exam", *(metric.replace("_", " ") for metric in study["metrics"]))
+    marks = (metric.replace("_", " ") for metric in study["metrics"])
+    table = _table(rows, "trial", "exam", *marks, "minutes of training")
     figure = (
         [f"![{study['profile'].replace('_', ' ')}](../bench/results/{Path(name).with_suffix('.png')})"]
         if "profile" in study

@@ -16,6 +16,7 @@ from path_fast._shipped import DEFAULT, PAPER_SIZE, located
 from path_fast.evaluation import estimate
 from path_fast.tasks import Data
 from path_fast.tasks.sudoku import Sudoku
+from path_fast.training.export import MODEL
 from path_fast.training.trained import Trained
 
 ON_GPU = torch.cuda.is_available()
@@ -68,9 +69,10 @@ class Sweep:
             if self.is_long:
                 with writing(self.kept_in) as staged:
                     staged.write_text(json.dumps(self.kept))
+        model = (whole.parent if (whole := folder.resolve()).name == MODEL else whole).name  # a run's is in a subfolder
         for budget, at_budget in zip(budgets, zip(*outcomes[: self.count], strict=True), strict=True):
             solved, flops, seconds = torch.tensor(at_budget, dtype=torch.float64).T
-            row = {"model": folder.resolve().name, "curve": curve, "budget": budget, "solved": int(solved.sum())}
+            row = {"model": model, "curve": curve, "budget": budget, "solved": int(solved.sum())}
             row |= {name: round(value, 4) for name, value in estimate(solved.bool())._asdict().items()}
             self.rows.append(
                 row | {"gflops": float(f"{flops.mean() / 1e9:.4g}"), "seconds": float(f"{seconds.mean():.3g}")}
