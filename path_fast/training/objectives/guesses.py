@@ -3,6 +3,9 @@
 In most episodes every guess is made true, and the loss is the solution's cross-entropy. In the others the Thinker's
 own guesses stand. Once one is wrong there is no solution left, and all there is to learn is to notice that.
 
+A task's puzzles have few clues and one solution, and what users bring need have neither. So some episodes start from
+cells that are picked at random, from none to all.
+
 It works on the task's symbols through the encoder's embedding, with no picture in between. The weights are tied, so
 the Thinker treats all codes alike, and it does not matter which code the encoder gives which symbol.
 """
@@ -33,6 +36,7 @@ class Guesses(Recursive):
     dead_end_weight: NonNegativeFloat = 0.3
     smoothing: Share = 0.01
     extra_clues: tuple[Share, Share] = (0.75, 0.15)  # at most this share of the blanks, at the start and after warm-up
+    random_clues: Share = 0.3  # of the episodes have any number of random cells in place of the puzzle's clues
     warm_up: Share = 0.05  # of the stage
 
     def start(self, setup: Setup) -> "_Trainer":
@@ -85,7 +89,11 @@ class _Trainer(Trainer[Guesses]):
         settings, dice, (puzzles, solutions) = self.settings, self.dice, self.symbols(self.dice)
         warmed, (first, last) = (progress / settings.warm_up).nan_to_num(1).clamp(max=1), settings.extra_clues
         added = dice.chance((first + (last - first) * warmed) * dice.uniform(1) ** 2, puzzles.shape[1])
+        # The root makes few clues rare, as their episodes are the longest.
+        is_random, picked = dice.chance(settings.random_clues), dice.chance(dice.uniform(1).sqrt(), puzzles.shape[1])
+        is_given = torch.where(is_random[:, None], picked, (puzzles > 0) | added)
         rows = initial_rows(self.network.thinker, puzzles.shape[1], dice, self.setup.dtype)
-        rows |= {"given": torch.where((puzzles > 0) | added, solutions - 1, self.blank), "solution": solutions - 1}
+        rows |= {"given": torch.where(is_given, solutions - 1, self.blank), "solution": solutions - 1}
         rows["eagerness"] = settings.eagerness[0] + (settings.eagerness[1] - settings.eagerness[0]) * dice.uniform()
-        return rows | {"unaided": dice.chance(settings.unaided * warmed), "guessed_at": rows["age"]}
+        # Where there may be several solutions, a guess that departs from the one at hand is no dead end.
+        return rows | {"unaided": dice.chance(settings.unaided * warmed) & ~is_random, "guessed_at": rows["age"]}
