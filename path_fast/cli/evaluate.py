@@ -98,6 +98,8 @@ def _print(result: dict[str, Any], as_json: bool, profiles: bool) -> None:
     typer.echo(f"{result['split']}: {result['evaluated']} of {result['split_size']} puzzles, 95% intervals")
     for name, estimate in result["metrics"].items():
         typer.echo(f"{name.replace('_', ' '):<22} {shown(name, **estimate)}")
+    if "rules" in result:
+        typer.echo(f"over {result['tasks']} tasks. {result['rules']}")
     for by, groups in result["groups"].items():
         typer.echo(f"\n{_by_group(by, groups, list(result['metrics']))}")
     for name, shares in result["profiles"].items() if profiles else ():

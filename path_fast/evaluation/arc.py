@@ -1,4 +1,4 @@
-"""ARC-AGI's score as TRM defines it: a task's augmentations vote, and the most frequent answers are its attempts."""
+"""ARC-AGI's score: a task's augmentations vote, and the most frequent answers are its attempts."""
 
 import json
 import re
@@ -14,6 +14,7 @@ from ..tasks import DataError
 from ..tasks.symbols.dataset import Metadata
 
 ATTEMPTS = (1, 2)
+RULES = "pass@k follows TRM: a task scores its share of test inputs. whole pass@k follows HRM: it needs them all"
 SIDE, FIRST_COLOUR = 30, 2  # the tokens before it are padding and the end of a row or column
 # TRM writes task|||t5|||0731964825, and HRM task_t5_0731964825: a symmetry of the square, and each colour's new one.
 _AUGMENTED = re.compile(r"(.*?)(?:\|\|\||_)t([0-7])(?:\|\|\||_)(\d{10})")
@@ -38,10 +39,7 @@ class Ballot:
     def for_folder(cls, folder: Path, metadata: Metadata) -> "Ballot | None":
         """None unless it holds ARC-AGI."""
         file = folder / "identifiers.json"
-        if (metadata.seq_len, metadata.vocab_size) != (
-            SIDE**2,
-            FIRST_COLOUR + 10,
-        ) or metadata.num_puzzle_identifiers < 2:
+        if not metadata.is_arc:
             return None
         try:
             names = json.loads(file.read_text("utf-8-sig"))
@@ -56,12 +54,16 @@ class Ballot:
         for identifier, *grids, sureness in rows:
             found = _AUGMENTED.fullmatch(name := self.names[identifier])
             task, symmetry, colours = found.groups() if found else (name, "0", "0123456789")
-            given, label, answer = (_original(grid.numpy(), int(symmetry), colours) for grid in grids)
+            top, left = _corner(grids[0].numpy())
+            canvases = (grid.numpy().reshape(SIDE, SIDE)[top:, left:] - FIRST_COLOUR for grid in grids)
+            given, label, answer = (_original(canvas, int(symmetry), colours) for canvas in canvases)
+            if not label[1]:
+                raise DataError(f"{name} has an example without a label")
             self._labels[task][given] = label
             self._votes[task, given].setdefault(answer, []).append(sureness)
 
     def marks(self) -> dict[str, Tensor]:
-        """For each task, the share of its test inputs that one of so many attempts answers. Sureness breaks ties."""
+        """For each task, by both `RULES`. Sureness breaks ties."""
 
         def rank(task: str, given: Grid) -> float:
             votes = self._votes[task, given]
@@ -69,14 +71,19 @@ class Ballot:
             return ranking.index(label) if (label := self._labels[task][given]) in votes else np.inf
 
         ranks = [np.array([rank(task, given) for given in inputs]) for task, inputs in self._labels.items()]
-        return {f"pass@{k}": torch.tensor([(each < k).mean() for each in ranks]) for k in ATTEMPTS}
+        shares = {f"pass@{k}": torch.tensor([(each < k).mean() for each in ranks]) for k in ATTEMPTS}
+        return shares | {f"whole_{name}": each == 1 for name, each in shares.items()}
 
 
-def _original(tokens: np.ndarray, symmetry: int, colours: str) -> Grid:
+def _corner(tokens: np.ndarray) -> tuple[int, int]:
+    """The builders move a training example's input and label together to a random place."""
+    return divmod(int((tokens >= FIRST_COLOUR).argmax()), SIDE)
+
+
+def _original(canvas: np.ndarray, symmetry: int, colours: str) -> Grid:
     """The largest rectangle of colours in the top left corner, as it was before its augmentation."""
-    canvas = tokens.reshape(SIDE, SIDE) - FIRST_COLOUR
     widths = np.minimum.accumulate((canvas >= 0).cumprod(1).sum(1))
-    height = int((widths * np.arange(1, SIDE + 1)).argmax()) + 1
+    height = int((widths * np.arange(1, len(canvas) + 1)).argmax()) + 1
     grid = np.argsort([*colours]).astype(np.uint8)[
         _UNDO[symmetry](canvas[: height * (widths[0] > 0), : widths[height - 1]])
     ]

@@ -19,9 +19,12 @@ class Estimate(NamedTuple):
 
 
 def estimate(marks: Tensor, low: float = 0, high: float = math.inf) -> Estimate:
-    """Wilson's interval for booleans. Otherwise a normal one over puzzles, since a puzzle's cells fail together."""
+    """Wilson's interval for booleans. Otherwise a normal one over puzzles, since a puzzle's cells fail together.
+
+    Shares that are all 0 or 1 count as booleans, or the interval of 0 out of 12 would have no width.
+    """
     count, mean = len(marks), marks.double().mean().item()
-    if marks.dtype == torch.bool:
+    if marks.dtype == torch.bool or ((low, high) == (0, 1) and ((marks == 0) | (marks == 1)).all()):
         middle, half = count * mean + _Z**2 / 2, _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4)
         return Estimate(mean, max(0, (middle - half) / (count + _Z**2)), min(1, (middle + half) / (count + _Z**2)))
     half = _Z * marks.double().std().item() / math.sqrt(count) if count > 1 else math.inf

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from ..interop import TRM
 from ..tasks.protocol import Split
-from ..tasks.symbols.dataset import Metadata, marks, read_split
-from .arc import Ballot
+from ..tasks.symbols.dataset import Metadata, marks, read_split, require_labels
+from .arc import RULES, Ballot
 from .statistics import reported
 
 
@@ -20,6 +20,7 @@ def score(model: TRM, folder: Path, split: Split, limit: int | None, batch: int,
     """As upstream does, it runs every supervision step, and leaves out an example none of whose labels count."""
     subsets, device = read_split(folder, split), model.embed_tokens.device
     _require_fit(model, subsets[0].metadata)
+    require_labels(subsets)
     ballot, by_set = Ballot.for_folder(folder, subsets[0].metadata), defaultdict[str, list[dict[str, Tensor]]](list)
     size = sum(len(subset.inputs) for subset in subsets)
     with tqdm(total=(left := min(size, limit or size)), unit="example", leave=False, disable=None) as bar:
@@ -39,7 +40,7 @@ def score(model: TRM, folder: Path, split: Split, limit: int | None, batch: int,
     result |= reported(_joined([part for parts in by_set.values() for part in parts]))
     if ballot:
         tasks = reported(ballot.marks())
-        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"]}
+        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"], "rules": RULES}
     groups = {"set": {name: reported(_joined(parts)) for name, parts in by_set.items()}} if len(by_set) > 1 else {}
     return result | {"groups": groups, "profiles": {}, "steps": out.steps}
 

@@ -133,4 +133,33 @@ def test_arc_votes_over_augmentations_and_sureness_breaks_ties(separator):
             ballot.names.append(separator.join([task, f"t{symmetry}", colours]) if symmetry else task)
             grids = (arc_tokens(grid, symmetry, colours) for grid in ([[given, 0]], right, answer))
             ballot.add(torch.tensor([len(ballot.names) - 1]), *grids, torch.tensor([q_halt]))
-    assert {name: marks.tolist() for name, marks in ballot.marks().items()} == {"pass@1": [0.5, 0], "pass@2": [1, 0]}
+    marks = {name: each.tolist() for name, each in ballot.marks().items()}
+    assert marks == {"pass@1": [0.5, 0], "pass@2": [1, 0], "whole_pass@1": [False] * 2, "whole_pass@2": [True, False]}
+
+
+def test_arc_finds_a_training_example_that_was_moved_and_padding_answers_none():
+    given, label = (arc_tokens(grid, 0, "0123456789").view(30, 30).roll((3, 5), (0, 1)) for grid in ([[1]], [[2, 3]]))
+    ballot = Ballot(["right", "padding"])
+    for task, answer in enumerate((label, 0 * label)):
+        ballot.add(torch.tensor([task]), *(each.view(1, 900) for each in (given, label, answer)), torch.zeros(1))
+    assert ballot.marks()["pass@1"].tolist() == [1, 0]
+
+
+def scored_on_arc(folder, label):
+    inputs, labels = (torch.cat([arc_tokens(grid, 0, "0123456789")] * 12).numpy() for grid in ([[1, 2]], label))
+    write(folder / "test", inputs, labels, identifiers=range(12), vocab_size=12)
+    (folder / "identifiers.json").write_text(json.dumps([*"abcdefghijkl"]))
+    sizes = {"hidden_size": 8, "num_heads": 1, "h_cycles": 1, "l_cycles": 1, "n_sup": 1}
+    path_fast.TRM(12, 900, **sizes).save(folder / "trm.safetensors")
+    return run("eval", folder / "trm.safetensors", "--data", folder)
+
+
+def test_arc_names_its_rules_and_gives_none_of_twelve_an_interval(tmp_path):
+    text = scored_on_arc(tmp_path, [[3, 1, 4], [1, 5, 9]]).stdout
+    assert "pass@1                 0.0% (0.0% to 24.2%)" in text
+    assert ("follows TRM" in text, "follows HRM" in text) == (True, True)
+
+
+def test_arcs_dummy_labels_get_no_score(tmp_path):
+    result = scored_on_arc(tmp_path, [[0]])
+    assert (result.exit_code, "12 of 12 labels are the builder's dummy" in result.stderr) == (2, True)

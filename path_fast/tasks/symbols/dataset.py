@@ -20,6 +20,8 @@ from ..protocol import IGNORED, Exam, Examples, Split, SymbolTask
 
 _ARRAYS = ("inputs", "labels", "puzzle_identifiers", "puzzle_indices", "group_indices")
 _SYNTHETIC = 4
+_MOST_DUMMIES = 0.1  # of the labels. A few real tasks have that output too
+_BLACK = 2  # ARC's first colour, which no augmentation changes
 
 
 class Metadata(BaseModel):
@@ -28,6 +30,10 @@ class Metadata(BaseModel):
     num_puzzle_identifiers: PositiveInt = 1
     ignore_label_id: int | None = None
     sets: list[str] = ["all"]
+
+    @property
+    def is_arc(self) -> bool:
+        return (self.seq_len, self.vocab_size) == (900, 12) and self.num_puzzle_identifiers > 1
 
 
 class Subset(NamedTuple):
@@ -71,6 +77,18 @@ def read_split(folder: Path, split: Split) -> list[Subset]:
     return [
         _checked(Subset(str(at), metadata, *(_array(Path(f"{at}__{name}.npy")) for name in _ARRAYS))) for at in places
     ]
+
+
+def require_labels(subsets: list[Subset]) -> None:
+    """Without a file of solutions, the builders give each of ARC's test inputs the output [[0]]."""
+    for subset in (each for each in subsets if each.metadata.is_arc):
+        chunks = (subset.labels[at : at + 4096] for at in range(0, len(subset.labels), 4096))
+        dummies = sum(int((((chunk >= _BLACK).sum(1) == 1) & (chunk.max(1) == _BLACK)).sum()) for chunk in chunks)
+        if dummies > _MOST_DUMMIES * len(subset.labels):
+            raise DataError(
+                f"{subset.name}: {dummies} of {len(subset.labels)} labels are the builder's dummy, [[0]]. "
+                "Build the set with its file of solutions to score it"
+            )
 
 
 def _array(path: Path) -> np.ndarray:
@@ -160,7 +178,7 @@ class Dataset(SymbolTask):
         return draw
 
     def exam(self, data: Data, split: Split) -> Exam:
-        subsets = self._subsets(data, split)
+        require_labels(subsets := self._subsets(data, split))
         starts = np.cumsum([0, *(len(each.inputs) for each in subsets)])
 
         def place(number: int) -> int:
