@@ -1,7 +1,7 @@
 """The denoising loop: reference/sampler.py, less the work that cannot change the result."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -26,8 +26,18 @@ class Moment(NamedTuple):
 
 def as_sampler(scheduler: Any, sampler: str) -> Any:
     """The same noise schedule, sampled by "ddim" or by "ddpm"."""
-    kind = DDIMScheduler if sampler == "ddim" else DDPMScheduler
-    return scheduler if isinstance(scheduler, kind) else kind.from_config(scheduler.config)
+    if sampler == "ddim":
+        return scheduler if isinstance(scheduler, DDIMScheduler) else ddim_from(scheduler.config)
+    return scheduler if isinstance(scheduler, DDPMScheduler) else DDPMScheduler.from_config(scheduler.config)
+
+
+def ddim_from(config: Mapping[str, Any]) -> Any:
+    """DDIM lacks some of DDPM's schedules, such as "sigmoid", and gets those as a list of betas."""
+    try:
+        return DDIMScheduler.from_config(config)
+    except NotImplementedError:
+        betas = DDPMScheduler.from_config({**config, "rescale_betas_zero_snr": False}).betas
+        return DDIMScheduler.from_config(config, trained_betas=betas.tolist())
 
 
 def scheduler_for(shared: Any, steps: int, with_variance: bool) -> Any:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from commands import app
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from huggingface_hub.utils import filter_repo_objects
 from PIL import Image, ImageOps
 from typer.testing import CliRunner
 
@@ -71,3 +72,35 @@ def test_a_painter_that_cannot_serve_is_refused_by_its_cause(tmp_path, painter):
     assert "is no folder" in refusal("steer", tmp_path / "no" / "such")
     (painter / "vae").mkdir()
     assert "latent diffusion" in refusal("steer")
+
+
+@pytest.mark.parametrize(
+    ("size", "schedule", "saving"),
+    [
+        (16, "sigmoid", {}),
+        (16, "linear", {"max_shard_size": 200_000}),
+        (16, "linear", {"variant": "fp16"}),
+        (16, "linear", {"variant": "fp16", "max_shard_size": 100_000}),
+        ((16, 16), "linear", {}),
+    ],
+)
+@pytest.mark.parametrize("is_on_the_hub", [False, True])
+def test_painters_as_diffusers_saves_them(tmp_path, monkeypatch, size, schedule, saving, is_on_the_hub):
+    unet, scheduler = UNet2DModel(size, 1, 1, layers_per_block=1, **SHAPE), DDPMScheduler(50, beta_schedule=schedule)
+    DDPMPipeline(unet.half() if "variant" in saving else unet, scheduler).save_pretrained(tmp_path / "saved", **saving)
+
+    def download(name, allow_patterns):
+        def unwanted(folder, names):
+            files = [name for name in names if "." in name]
+            return {*files} - {*filter_repo_objects(files, allow_patterns=allow_patterns)}
+
+        return shutil.copytree(tmp_path / "saved", tmp_path / "cache", ignore=unwanted, dirs_exist_ok=True)
+
+    monkeypatch.setattr("path_fast.training.models._pretrained.snapshot_download", download)
+    name = "someone/painter" if is_on_the_hub else tmp_path / "saved"
+    result = run("train", "steer", "--painter", name, "--smoke", "--out", tmp_path / "run")
+    assert result.exit_code == 0, result.output
+    pipe = path_fast.load_checkpoint(tmp_path / "run")
+    torch.testing.assert_close(pipe.scheduler.betas, scheduler.betas)
+    assert torch.equal(pipe.painter.conv_in.weight, unet.conv_in.weight.bfloat16().float())
+    assert pipe(torch.rand(1, 1, 16, 16), num_inference_steps=2).images.isfinite().all()

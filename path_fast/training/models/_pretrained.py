@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from diffusers import DDIMScheduler, UNet2DModel
+from diffusers import UNet2DModel
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
 from ..._shipped import located
 from ...reference.weight_files import read_json
 from ...sampling import PaThPipeline, Steering
+from ...sampling.denoise import ddim_from
+from ...sampling.parts import weight_files
 
 _SCHEDULER = "scheduler_config.json"
+_VARIANTS = (None, "fp16", "bf16")  # the first that is there
 
 
 class Pretrained(NamedTuple):
@@ -36,20 +39,30 @@ def load_painter(name: str) -> Pretrained:
     scheduler = _part(name, folder, "scheduler", _SCHEDULER)[1]
     if not scheduler.keys() & {"beta_schedule", "trained_betas"}:
         raise ValueError(f"the {scheduler.get('_class_name')} of {name} has no betas, so DDIM cannot stand in for it")
-    unet, report = UNet2DModel.from_pretrained(unet_folder, use_safetensors=True, output_loading_info=True)
+    stored = (each for each in _VARIANTS if any(file.is_file() for file in weight_files(unet_folder, each)))
+    unet, report = UNet2DModel.from_pretrained(
+        unet_folder, variant=next(stored, None), use_safetensors=True, output_loading_info=True
+    )
     if unfit := [*report["missing_keys"], *report["unexpected_keys"]]:
         raise ValueError(f"the weights of {name} do not fit its config.json, first at {unfit[0]}")
     if unet.class_embedding is not None:
         raise ValueError(f"{name} needs class labels, which no task here gives")
-    unet.register_to_config(_name_or_path=name)  # not this machine's cache
-    return Pretrained(unet, DDIMScheduler.from_config(scheduler))
+    if not isinstance(size := unet.config.sample_size, int):
+        if len(set(size or ())) != 1:
+            raise ValueError(f"pictures are square, and the sample_size of {name} is {size}")
+        size = size[0]
+    unet.register_to_config(sample_size=size, _name_or_path=name)  # not this machine's cache
+    try:
+        return Pretrained(unet.float(), ddim_from(scheduler))
+    except NotImplementedError:
+        raise ValueError(f"{name} has the beta_schedule {scheduler['beta_schedule']!r}, which is not known") from None
 
 
 def _folder(name: str) -> Path:
     if (folder := located(name)).is_dir():
         return folder / "model" if (folder / "model").is_dir() else folder
     try:
-        return Path(snapshot_download(name, allow_patterns=["*.json", "*diffusion_pytorch_model.safetensors"]))
+        return Path(snapshot_download(name, allow_patterns=["*.json", "*diffusion_pytorch_model*.safetensors"]))
     except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
         cause = str(error).partition("\n")[0]
         raise ValueError(f"the Painter {name!r} is no folder, and the hub does not give it: {cause}") from None
