@@ -1,9 +1,12 @@
 """How long the rest of a run will take, and how it is fitted into a budget."""
 
+import math
 import time
 from dataclasses import dataclass
 
-from .record import Position
+from .record import Position, RunError
+
+_LEAST_SHARE = 0.005  # of the steps
 
 
 @dataclass
@@ -35,6 +38,15 @@ class Clock:
         if self.minutes is None:
             return 1
         return max(1, self.needed() / max(1e-3, 60 * self.minutes - self.position.seconds))
+
+    def check_budget(self) -> None:
+        """Before a new run. One that has come some way may always finish."""
+        if self.position.total_steps == 0 and self.stride() * _LEAST_SHARE > 1:
+            whole, least = ((self.position.seconds + share * self.needed()) / 60 for share in (1, 2 * _LEAST_SHARE))
+            raise RunError(
+                f"--minutes {self.minutes:g} leaves under {_LEAST_SHARE:.1%} of the recipe's steps, which take about "
+                f"{whole:,.0f} minutes here. Give at least {math.ceil(10 * least) / 10:g}, or take a smaller recipe"
+            )
 
     def advance(self, step_seconds: float, now: float) -> None:
         """Schedules follow `covered`, so under a budget they still run to their end, only faster."""

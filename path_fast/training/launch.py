@@ -77,6 +77,7 @@ def train(
         elif weights:
             fill(recipe.model, run.network, weights)
         run.rehearse()
+        run.clock.check_budget()
         try:
             run.train(out, checkpoint.step if checkpoint else None)
         except OSError as error:

@@ -27,6 +27,7 @@ from .optimizers import Decay, OptimizerSettings
 
 BUILT_IN = Path(__file__).with_name("recipes")
 Table = dict[str, Any]
+_SHAPE = ("pixels", "grid")
 
 
 class RecipeError(ValueError):
@@ -147,12 +148,26 @@ def _read(name: str, beside: Path, children: tuple[Path, ...], built_in: bool = 
 
 
 def _revised(recipe: Table, changes: Table) -> Table:
-    """What a recipe says about itself, and how it shrinks its task, do not hold for a task of another kind."""
+    """What a recipe says about itself, and how it shrinks its task, do not hold for a task of another kind.
+
+    The size and grid of its pictures do, since the model was sized for them.
+    """
     if _changes_kind(recipe.get("task"), changes.get("task")):
+        if shape := {field: recipe["task"][field] for field in _SHAPE if field in recipe["task"]}:
+            known = _fields_of_task(changes["task"]["kind"])
+            changes = changes | {"task": {field: shape[field] for field in shape if field in known} | changes["task"]}
         recipe = {key: value for key, value in recipe.items() if key != "about"}
         if isinstance(smoke := recipe.get("smoke"), dict):
             recipe["smoke"] = {key: value for key, value in smoke.items() if key != "task"}
     return _merged(recipe, changes)
+
+
+def _fields_of_task(kind: object) -> Collection[str]:
+    """The kind is the user's own word here, and never a stored one."""
+    try:
+        return Task._member(str(kind), trusted=None).model_fields
+    except ValueError as error:
+        raise RecipeError(f"task: {error}") from None
 
 
 def _changes_kind(old: object, new: object) -> bool:

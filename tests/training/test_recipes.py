@@ -131,3 +131,9 @@ def test_solve_takes_a_runs_folder_and_names_one_that_it_cannot_use(tmp_path):
         run("train", name, "--smoke", "--out", tmp_path / name)
     assert json.loads(run("solve", "0" * 81, "--json", "--model", tmp_path / "trm-sudoku").stdout)["steps"] == 2
     assert "use paint or eval" in run("solve", "0" * 81, "--model", tmp_path / "pictures-mini", status=2).stderr
+
+
+def test_another_kind_of_task_keeps_the_shape_that_the_model_was_sized_for():
+    assert load_recipe("queens-mini", ["task.kind=maze"]).task.layout == (48, 3, 6)
+    assert load_recipe("pictures-mini", ["task.kind=maze", "task.grid=8"]).task.layout == (32, 3, 8)
+    assert load_recipe("pictures-mini", ["task.kind=sudoku"]).task.layout == (144, 1, 9)
