@@ -15,3 +15,4 @@ class PaThOutput(ImagePipelineOutput):
     # which of all it had read otherwise at first.
     clues: Tensor | None = None
     reread: Tensor | None = None
+    symbols: Tensor | None = None  # what a stream's `read` made of the pictures

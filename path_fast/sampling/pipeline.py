@@ -33,7 +33,7 @@ from .folder import read_parts, save_whole
 from .inputs import Pictures, check_generators, puzzles_for
 from .output import PaThOutput
 from .schedule import AnySchedule, Defaults, Schedule, from_stored, to_stored
-from .solve import Batches, Solve, Watch, checked_guidance
+from .solve import Batches, Read, Solve, Watch, checked_guidance
 from .steering import Steering
 from .thinking import Think, with_breadth
 
@@ -138,14 +138,17 @@ class PaThPipeline(DiffusionPipeline):
         schedule: str | AnySchedule | None = None,
         guidance_scale: float | None = None,
         watch: Watch | None = None,
+        read: Read | None = None,
     ) -> Iterator[PaThOutput]:
         """Solve any number of batches, each alone or with its generator, in order and in bounded memory.
 
         A search calls `watch` after each turn of each puzzle. An exception from there ends the stream.
+        `read` takes pictures to (batch, tokens) symbols. With it, an answer that a search was sure of is painted again
+        if one output of the Thinker reads as two symbols.
         """
         schedule = self.make_schedule(schedule)
         solve = Solve(self, schedule.steps, self._guidance(guidance_scale))
-        yield from solve.stream(batches, schedule, self.thinker, watch)
+        yield from solve.stream(batches, schedule, self.thinker, watch, read)
 
     @torch.no_grad()
     def explore(

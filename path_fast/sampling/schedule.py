@@ -92,6 +92,8 @@ class Search:
 
     A puzzle ends when every token's likeliest output is above `confidence`, or after `budget` supervision steps.
     A Thinker without a dead-end head starts over after `guesses` guesses. `stop_after` is as in `Adaptive`.
+    `solvable` promises a solution for the clues as they look at first sight: a tree then reads none of them again, and
+    does not give up before its budget is spent.
     """
 
     budget: int = 320
@@ -99,6 +101,7 @@ class Search:
     guesses: int = 6
     confidence: float = 0.9
     stop_after: int | None = None
+    solvable: bool = False
 
     def __post_init__(self) -> None:
         if not all(isinstance(n, int) and n > 0 for n in (self.budget, self.steps, self.guesses)):

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 Batches = Iterable[Tensor | tuple[Pictures, Generators]]
 Watch = Callable[[Glimpse], object]
+Read = Callable[[Tensor], Tensor]
+_MOST_REPAINTS = 4
 
 
 def checked_guidance(scale: object) -> float:
@@ -42,9 +44,15 @@ class Solve:
         self.pipe, self.guidance = pipe, guidance
         self.scheduler = scheduler_for(pipe.scheduler, steps, with_variance)
         self.dtype = (steering if painter is None else painter).dtype
+        self.ahead = ThinkingAhead(steering, pipe._canvas, self.scheduler, guidance)
 
     def stream(
-        self, batches: Batches, schedule: AnySchedule, think: Think, watch: Watch | None = None
+        self,
+        batches: Batches,
+        schedule: AnySchedule,
+        think: Think,
+        watch: Watch | None = None,
+        read: Read | None = None,
     ) -> Iterator[PaThOutput]:
         jobs = (self._job(*batch) if isinstance(batch, tuple) else self._job(batch, None) for batch in batches)
         stop_after = None if isinstance(schedule, Schedule) else schedule.stop_after
@@ -54,8 +62,13 @@ class Solve:
                 causes = f"the weights, the range of {self.dtype}, or the scheduler's settings"
                 message = f"{broken} of {len(pictures)} pictures are not finite: check {causes}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
+            images = self.pipe.finished(pictures)
+            symbols = read(images) if read and len(images) else None
+            if read and symbols is not None and isinstance(schedule, Search):
+                self._repaint_garbled(steered, schedule, read, images, symbols)
             yield PaThOutput(
-                images=self.pipe.finished(pictures),
+                images=images,
+                symbols=symbols,
                 steps=steered.steps,
                 guesses=steered.guesses,
                 logits=steered.logits,
@@ -94,8 +107,7 @@ class Solve:
     def _steered(
         self, jobs: Iterable[Job], schedule: AnySchedule, think: Think, watch: Watch | None
     ) -> Iterator[Steered]:
-        pipe = self.pipe
-        ahead = ThinkingAhead(pipe.steering, pipe._canvas, self.scheduler, self.guidance)
+        pipe, ahead = self.pipe, self.ahead
         if isinstance(schedule, Search):
             with pipe.progress_bar(itertools.count()) as bar:
                 bar.set_description("searching")
@@ -106,6 +118,24 @@ class Solve:
             yield from ahead.adaptively(jobs, schedule)
         else:
             yield from on_schedule(think, jobs, schedule, self.guidance != 1, pipe.thinker)
+
+    def _repaint_garbled(self, steered: Steered, search: Search, read: Read, images: Tensor, symbols: Tensor) -> None:
+        """In place. Now and then the noise bends a glyph into another."""
+        job, logits = steered.job, steered.logits
+        assert logits is not None
+        sureness, outputs = logits.float().softmax(2).cpu().max(2)
+        if outputs.shape != symbols.shape:
+            return
+        for row in (sureness.amin(1) > search.confidence).nonzero().flatten().tolist():
+            generator = job.generator[row] if isinstance(job.generator, list) else job.generator
+            is_alike = outputs[row, :, None] == outputs[row]
+            for _ in range(_MOST_REPAINTS):
+                if (symbols[row, :, None] == symbols[row])[is_alike].all():
+                    break
+                alone = self._job(job.puzzles[row, None], generator)
+                again = self.ahead.steered(alone, logits[row, None], steered.steps[row, None])
+                images[row] = self.pipe.finished(self._painted(again, search.stop_after))[0]
+                symbols[row] = read(images[row, None])[0]
 
     def _painted(self, steered: Steered, stop_after: int | None) -> Tensor:
         x_t, generator = steered.job.noise, steered.job.generator

@@ -15,7 +15,6 @@ from ..engine.breadth import Convergence, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..reference import State, ThinkerOutput
-from ..reference.code_encoder import CodeEncoder
 from ..search import ClueTokens, Glimpse, Limits, Rollouts, Searcher, Tree, by_softmax, run
 from .clue_tokens import clue_tokens
 from .denoise import Generators, Steer, moments
@@ -104,7 +103,10 @@ class ThinkingAhead:
     def adaptively(self, jobs: Iterable[Job], schedule: Adaptive) -> Iterator[Steered]:
         arrivals = ((job, self._tokens(job)) for job in jobs)
         for job, logits, steps in failing_last(lambda each: settle(self.thinker, each, schedule), arrivals):
-            yield Steered(job, functools.partial(self._steer, job, logits), steps)
+            yield self.steered(job, logits, steps)
+
+    def steered(self, job: Job, logits: Tensor, steps: Tensor) -> Steered:
+        return Steered(job, functools.partial(self._steer, job, logits), steps)
 
     def searching(
         self,
@@ -117,10 +119,13 @@ class ThinkingAhead:
         config, encoder = self.steering.config, self.steering.encoder
         if config.objects or config.hint is not None or config.out_features < 2:
             raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
-        limits, painted = Limits(schedule.budget, schedule.guesses, schedule.confidence), self._painted_clues(finished)
+        limits = Limits(schedule.budget, schedule.guesses, schedule.confidence, schedule.solvable)
+        head, painted = self.steering.dead_end_head, self._painted_clues(finished)
+        # Only training to search makes the Thinker's outputs mean the encoder's codes, as a tree needs them to.
+        head = head if head is not None and head.is_trained else None
 
         def searchers(job: Job) -> list[Searcher]:
-            if isinstance(encoder, CodeEncoder):
+            if head is not None:
                 return [Tree(self.thinker, each, encoder.embedding, limits) for each in encoder.read_again(job.puzzles)]
             seeds = (zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu())
             return [
@@ -128,18 +133,10 @@ class ThinkingAhead:
                 for c, seed in zip(self._tokens(job), seeds, strict=True)
             ]
 
-        readout, arrivals = (
-            functools.partial(by_softmax, self.steering.dead_end_head),
-            ((j, searchers(j)) for j in jobs),
-        )
+        readout, arrivals = functools.partial(by_softmax, head), ((job, searchers(job)) for job in jobs)
         for found in failing_last(lambda each: run(self.thinker, each, readout, watch), arrivals):
-            steered = Steered(
-                found.tag,
-                functools.partial(self._steer, found.tag, found.logits),
-                found.steps,
-                found.guesses,
-                found.logits,
-            )
+            logits = found.logits
+            steered = self.steered(found.tag, logits, found.steps)._replace(guesses=found.guesses, logits=logits)
             if trees := [each for each in found.searchers if isinstance(each, Tree)]:
                 clues, first = torch.stack([torch.stack([tree.clues, tree.reading.argmax(1)]) for tree in trees], dim=1)
                 steered = steered._replace(clues=clues != encoder.codes, reread=clues != first)

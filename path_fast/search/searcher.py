@@ -18,6 +18,7 @@ class Limits(NamedTuple):
     budget: int
     guesses: int = 6
     confidence: float = 0.9
+    solvable: bool = False
 
 
 class Thought(NamedTuple):

@@ -1,17 +1,24 @@
 """Best-first search, for a Thinker that can tell a dead end and an encoder that reads codes.
 
 A node is a reading of the clues with some guesses added. Its score is the log of how likely the model finds it: the
-encoder's odds of that reading, the Thinker's of each guess, and its head's that no contradiction has come up. Nothing
-is ruled out for good, so a false alarm or a misread clue costs time, and not the answer.
+Thinker's odds of each guess, and its head's that no contradiction has come up. Nothing is ruled out for good, so a
+false alarm costs time, and not the answer.
 
-A misread clue may also leave a puzzle that can be solved, but then mostly in several ways. So where a clue is unclear,
-a reading with one solution is preferred.
+- Where there are many solutions, every guess is unlikely and few are wrong. Scores alone would keep the search near
+  the root for ever, so it dives: while the head sees no danger, a node's best child comes next.
+- Now and then the Thinker sets on a wrong digit early, and all below is in vain. So at growing intervals a new root,
+  thought from a noisy state, joins the nodes that wait.
+- Each reading of the clues has a tree of its own. The likeliest gets the next dive, and grows less likely with every
+  turn that it has had in vain.
+- A misread clue may leave a puzzle that can be solved, but then mostly in several ways. So where a clue is unclear, a
+  reading with one solution is preferred.
 """
 
 import heapq
 import itertools
 import math
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -24,16 +31,22 @@ from .searcher import Limits, Request, Searcher, Thought, Turns
 
 FEWEST_TURNS, MOST_TURNS = 4, 12  # at a node
 PROGRESS = 0.95  # it thinks on while a turn leaves less than this share of the doubt
-DEPTH_BONUS = 0.7  # a guess. A deeper node is less likely, but also nearer to its end
-USUAL_SUSPICION = 0.7  # what the head takes off a score beyond this stays with all the descendants
-ALARM = 3.0  # log-odds of a dead end at which a node gets no further turn
-LEAST_ODDS = 0.003  # of a guess that is worth a node
+DEPTH_BONUS = 0.4  # a guess. A deeper node is less likely, but also nearer to its end
+USUAL_SUSPICION = 0.2  # what the head takes off a score beyond this stays with all the descendants
+ALARM, SAFE = 3.0, -1.0  # log-odds of a dead end at which a node gets no further turn, and below which it dives
+LEAST_ODDS, LEAST_SCORE = 0.003, -10.0  # of a guess, and of a node, that is worth keeping
+MOST_NODES = 1024  # that wait in one tree. Siblings share a state
+FIRST_RESTART, RESTART_GROWTH = 60, 1.3  # turns, and by how much the time between restarts grows
+JITTER = 0.2  # on the choice of token from then on
+
+# A reading's cost is minus the log of its odds.
+REREADINGS, MOST_REREADING_COST = 24, 7.0  # the likeliest other readings of single clues, and what makes a clue clear
 REREADING_COST = 1.0  # on top of the encoder's odds, since a wrong reading may have a solution too
-RIVAL_COST = 5.0  # up to this, another reading is tried if the first has several solutions
-SECOND_OPINIONS = 3  # noisy starts that look for a second solution
-REREADINGS = 24  # the likeliest other readings of single clues
-LEAST_SCORE = -7.0  # when no node is better, the puzzle is taken to have no solution
-MOST_NODES = 2048  # that wait. Siblings share a state
+USUAL_TURNS, IMPATIENCE = 20, 2.0  # the time to a solution has a tail of about this power
+EXHAUSTED_COST = 5.0  # each time that a tree runs out of nodes
+HOPELESS_COST = 14.0  # when no reading is better, the puzzle is taken to have no solution
+RIVAL_COST, HOPELESS_RIVAL_COST = 6.0, 10.0  # the like, once a reading has shown several solutions
+SIBLINGS, NOISY_STARTS = 3, 2  # that look for a second solution
 
 
 class Node(NamedTuple):
@@ -41,9 +54,28 @@ class Node(NamedTuple):
     number: int  # breaks ties
     path_score: float  # what its children start from
     given: Tensor  # (tokens,) codes
-    clues: Tensor  # the same without the guesses
-    state: State | None = None  # None for a reading that has not been thought about
-    reread: int = 0  # how many of the other readings have had their chance in it
+    state: State
+
+
+@dataclass
+class Reading:
+    cost: float
+    clues: Tensor
+    rank: int = 0  # how many of the other readings have had their chance in it
+    waiting: list[Node] = field(default_factory=list)
+    turns: int = 0
+    restart_at: float = FIRST_RESTART
+    exhausted: int = 0
+
+    @property
+    def cost_by_now(self) -> float:
+        return self.cost + IMPATIENCE * math.log1p(self.turns / USUAL_TURNS) + EXHAUSTED_COST * self.exhausted
+
+    def __lt__(self, other: "Reading") -> bool:
+        return self.cost_by_now < other.cost_by_now
+
+
+Dive = Generator[Request, Thought, Thought | None]  # it ends with a solution, or without
 
 
 class Tree(Searcher):
@@ -55,43 +87,75 @@ class Tree(Searcher):
         super().__init__(thinker, self._tokens(self.clues), limits, seed=0)
 
     def _search(self) -> Turns:
-        waiting, has_answer = [root := self._node(0, 0, self.clues, self.clues)], False
-        has_rival = any(each.cost < RIVAL_COST for each in self._rereadings(root))
-        while waiting:
-            node = heapq.heappop(waiting)
-            if has_answer and node.state is None and node.cost >= RIVAL_COST:
+        readings, has_answer = [first := Reading(0, self.clues)], False
+        has_rival = any(each.cost < RIVAL_COST for each in self._rereadings(first))
+        while readings:
+            reading = heapq.heappop(readings)
+            if (
+                reading.cost_by_now > (HOPELESS_RIVAL_COST if has_answer else HOPELESS_COST)
+                and not self.limits.solvable
+            ):
+                return
+            if has_answer and reading.cost >= RIVAL_COST:
                 continue
-            self.guessed = node.given != node.clues
-            self.guesses += node.state is not None
-            thought, is_solved = yield from self._think(node)
-            children = [] if node.state else [*self._rereadings(node)]
-            if is_solved:
-                if not has_answer:
-                    self.logits, self.clues, has_answer = thought.logits, node.clues, True
-                if not has_rival or not (yield from self._finds_another(node, thought)):
-                    self.logits, self.clues = thought.logits, node.clues
-                    return
-                waiting = sorted(each for each in waiting if each.clues is not node.clues)
-            else:
-                children += self._guesses(node, thought)
-            for child in (each for each in children if -each.cost > LEAST_SCORE):
-                heapq.heappush(waiting, child)
-            if len(waiting) > 2 * MOST_NODES:
-                waiting = heapq.nsmallest(MOST_NODES, waiting)
+            for each in self._rereadings(reading) if reading.turns == 0 else ():
+                heapq.heappush(readings, each)
+            if (solution := (yield from self._dive(reading, self._next_node(reading)))) is None:
+                reading.exhausted += not reading.waiting
+                heapq.heappush(readings, reading)
+                continue
+            if not has_answer:
+                self.logits, self.clues, has_answer = solution.logits, reading.clues, True
+            if not has_rival or not (yield from self._finds_another(reading, solution)):
+                self.logits, self.clues = solution.logits, reading.clues
+                return
 
-    def _finds_another(self, node: Node, solved: Thought) -> Generator[Request, Thought, bool]:
-        self.guessed = torch.zeros_like(self.guessed)
-        for _ in range(SECOND_OPINIONS):
-            start = State(*(part + torch.randn(part.shape, generator=self.dice).to(part) for part in self.start))
-            thought, is_solved = yield from self._think(self._node(0, 0, node.clues, node.clues, start))
-            if is_solved and not torch.equal(thought.answer, solved.answer):
+    def _next_node(self, reading: Reading) -> Node:
+        if reading.turns == 0:
+            return self._node(0, 0, reading.clues, self.start)
+        if reading.waiting and reading.turns < reading.restart_at:
+            return heapq.heappop(reading.waiting)
+        reading.restart_at = RESTART_GROWTH * reading.turns + FIRST_RESTART
+        reading.waiting = heapq.nsmallest(MOST_NODES, reading.waiting)
+        return self._noisy_root(reading)
+
+    def _noisy_root(self, reading: Reading) -> Node:
+        start = State(*(part + torch.randn(part.shape, generator=self.dice).to(part) for part in self.start))
+        return self._node(0, 0, reading.clues, start)
+
+    def _dive(self, reading: Reading, node: Node) -> Dive:
+        while True:
+            self.guessed, began = node.given != reading.clues, self.turns
+            self.guesses += bool(self.guessed.any())
+            thought, is_solved = yield from self._think(node)
+            reading.turns += self.turns - began
+            if is_solved:
+                return thought
+            children = sorted(self._guesses(node, thought, jittered=reading.turns > FIRST_RESTART))
+            best = children.pop(0) if children and thought.dead_end < SAFE else None
+            for child in (each for each in children if -each.cost > LEAST_SCORE):
+                heapq.heappush(reading.waiting, child)
+            if best is None:
+                return None
+            node = best
+
+    def _finds_another(self, reading: Reading, solution: Thought) -> Generator[Request, Thought, bool]:
+        """Most often the last guesses could have gone otherwise. Or the Thinker took a side without a guess."""
+
+        def promise(node: Node) -> float:
+            agreed = int(((node.given == solution.answer) & (node.given != reading.clues)).sum())
+            return agreed - node.cost
+
+        siblings = heapq.nlargest(SIBLINGS, reading.waiting, promise)
+        for node in (*siblings, *(self._noisy_root(reading) for _ in range(NOISY_STARTS))):
+            if (other := (yield from self._dive(reading, node))) and not torch.equal(other.answer, solution.answer):
                 return True
         return False
 
     def _think(self, node: Node) -> Generator[Request, Thought, tuple[Thought, bool]]:
         c, is_blank, earlier, doubt = self._tokens(node.given), node.given == self.blank, None, math.inf
         for turn in range(1, MOST_TURNS + 1):
-            thought = yield c, earlier.state if earlier else node.state or self.start
+            thought = yield c, earlier.state if earlier else node.state
             if node.number == 0:
                 self.logits = thought.logits  # what it believes without a guess, should the search fail
             if thought.dead_end > ALARM:
@@ -107,36 +171,31 @@ class Tree(Searcher):
             earlier = thought
         return thought, False
 
-    def _guesses(self, node: Node, thought: Thought) -> Iterator[Node]:
+    def _guesses(self, node: Node, thought: Thought, jittered: bool) -> Iterator[Node]:
         alive = -float(F.softplus(torch.tensor(thought.dead_end)))
         inherited = min(0, alive + USUAL_SUSPICION)
         belief = thought.belief[:, : self.blank]
-        merit, token = merit_of_guess(belief, node.given == self.blank, 0, doubtful=1).max(0)
+        jitter = JITTER * torch.rand(len(belief), generator=self.dice) if jittered else 0
+        merit, token = merit_of_guess(belief, node.given == self.blank, jitter, doubtful=1).max(0)
         for code, odds in enumerate(belief[token].tolist() if merit > 0 else ()):
             if odds > LEAST_ODDS:
                 score = node.path_score + min(0, math.log(odds) + DEPTH_BONUS)
-                yield self._node(
-                    score + alive, score + inherited, node.given.index_fill(0, token, code), node.clues, thought.state
-                )
+                yield self._node(score + alive, score + inherited, node.given.index_fill(0, token, code), thought.state)
 
-    def _rereadings(self, node: Node) -> Iterator[Node]:
+    def _rereadings(self, reading: Reading) -> Iterator[Reading]:
+        if self.limits.solvable:
+            return
         scores = self.reading - self.reading.amax(1, keepdim=True)
         scores, places = scores.masked_fill(scores == 0, -math.inf).flatten().topk(min(REREADINGS, scores.numel()))
-        for rank in range(node.reread, len(scores)):
-            if node.path_score + scores[rank] - REREADING_COST <= LEAST_SCORE:
+        for rank in range(reading.rank, len(scores)):
+            if (cost := reading.cost - float(scores[rank]) + REREADING_COST) >= MOST_REREADING_COST:
                 return
             token, code = divmod(int(places[rank]), self.blank + 1)
-            clues, score = (
-                node.clues.index_fill(0, torch.tensor(token), code),
-                node.path_score + float(scores[rank]) - REREADING_COST,
-            )
-            yield self._node(score, score, clues, clues, reread=rank + 1)
+            yield Reading(cost, reading.clues.index_fill(0, torch.tensor(token), code), rank + 1)
 
-    def _node(
-        self, score: float, path_score: float, given: Tensor, clues: Tensor, state: State | None = None, reread: int = 0
-    ) -> Node:
+    def _node(self, score: float, path_score: float, given: Tensor, state: State) -> Node:
         """Of equal nodes the newest comes first, so that coin tosses are searched depth first."""
-        return Node(-score, -next(self._numbers), path_score, given, clues, state, reread)
+        return Node(-score, -next(self._numbers), path_score, given, state)
 
     def _tokens(self, codes: Tensor) -> Tensor:
         return self.embedding[codes.to(self.embedding.device)]

@@ -8,6 +8,7 @@ import path_fast
 from path_fast.reference import State, Thinker, ThinkerOutput
 from path_fast.search import Limits, Tree, by_softmax, run
 from path_fast.tasks import sudoku
+from path_fast.training.trained import Trained
 
 BLANK, SECRET = 2, torch.tensor([1, 0, 1, 1, 0, 1])
 HARD = sudoku.parse_puzzles("800000000003600000070090200050007000000045700000100030001000068008500010090000400")
@@ -52,7 +53,7 @@ def test_a_false_alarm_costs_time_and_not_the_answer():
 def test_an_unclear_clue_is_read_again_and_a_clear_one_is_not():
     reading = reading_of(1, 1, *[BLANK] * 4)
     hopeless = searched(reading)
-    assert (hopeless.clues[:2].tolist(), hopeless.steps) == ([1, 1], 1)
+    assert (hopeless.clues[:2].tolist(), hopeless.steps) == ([1, 1], 3)
     reading[1, 0] = 48
     assert searched(reading).clues.tolist() == [1, 0, *[BLANK] * 4]
 
@@ -115,3 +116,20 @@ def test_a_trms_search_ends_when_its_halting_head_is_sure(monkeypatch):
     monkeypatch.setattr(trm.thinker, "forward", think)
     found = trm.search(torch.zeros(1, 3, dtype=torch.int64), 100)
     assert (found.logits.argmax(2).tolist(), found.guesses.tolist(), found.steps < 12) == ([[3, 3, 3]], [1], True)
+
+
+def test_a_solvable_puzzle_is_neither_read_again_nor_given_up():
+    (reading := reading_of(1, 1, *[BLANK] * 4))[1, 0] = 48
+    tree = Tree(lock := Lock(), reading, torch.eye(3), Limits(50, solvable=True))
+    list(run(lock, [(0, [tree])], functools.partial(by_softmax, honest)))
+    assert (tree.clues[:2].tolist(), tree.steps) == ([1, 1], 50)
+
+
+def test_a_model_with_codes_that_never_learned_to_search_loses_nothing_by_it():
+    trained = Trained("queens-mini")
+    task, pipe = trained.recipe.task, path_fast.load_pipeline("cpu", name="queens-mini")
+    exam = task.model_copy(update={"test_size": 8}).exam(trained.data, "test")
+    puzzles = torch.stack([*map(exam.puzzle, range(8))])
+    plain, found = (pipe(puzzles, name, generator=torch.Generator().manual_seed(0)) for name in ("quick", "search"))
+    assert found.reread is None  # no tree
+    assert all(exam.mark(torch.arange(8), out.images)["puzzle_accuracy"].all() for out in (plain, found))
