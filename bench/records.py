@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from path_fast._files import writing
+from path_fast.engine.devices import processor_name
 from path_fast.kernels.cpu import library
 from path_fast.training.record import code_version
 
@@ -19,7 +20,7 @@ FORMAT_VERSION = 1
 
 
 def cpu() -> str:
-    return f"{torch.cpu.get_capabilities()['cpu_name']}, {library.current().name}, {torch.get_num_threads()} threads"
+    return f"{processor_name()}, {library.current().name}, {torch.get_num_threads()} threads"
 
 
 def machine() -> dict[str, str]:

@@ -52,7 +52,8 @@ class Reasoner:
 
     def __init__(self, trained: Trained) -> None:
         device, recipe = default_device(), trained.recipe
-        self.pipe = recipe.model.pipeline(trained.network(device), recipe.effort, default_dtype(device))
+        network = trained.network(device)
+        self.pipe = recipe.model.pipeline(network, recipe.effort, default_dtype(device, network))
         self.parts, self.box = count_parts(self.pipe.steering, self.pipe.painter), getattr(recipe.task, "box", None)
         self.a_painting = (
             self.parts.adapter + self.parts.descend + (1 + (recipe.effort.guidance != 1)) * self.parts.ascend

@@ -75,7 +75,7 @@ def learned(folder: Path, data: Data, count: int) -> Iterator[dict[str, Any]]:
         exam = task.model_copy(update=puzzles | {"masked": None, "test_size": count}).exam(data, "test")
         for changes in SWEEPS.get(model.kind, [{}]):
             effort = trained.recipe.effort.model_copy(update=changes | {"trace": False})
-            row = measure(exam, model.answerer(network, effort, default_dtype(DEVICE)), count)
+            row = measure(exam, model.answerer(network, effort, default_dtype(DEVICE, network)), count)
             yield facts | {"set": name, "effort": changes, "flops": round(flops(trained, exam, effort))} | row
 
 

@@ -68,7 +68,7 @@ def main() -> None:
     network, exam, rows = trained.network(device), trained.recipe.task.exam(trained.data, "test"), []
     strips = [torch.stack([*map(exam.puzzle, range(SHOWN))])]
     for name in ("steered", "unsteered"):
-        answer = trained.recipe.model.answerer(network, trained.recipe.effort, default_dtype(device))
+        answer = trained.recipe.model.answerer(network, trained.recipe.effort, default_dtype(device, network))
         marks, pictures = marks_and_pictures(exam, answer, args.puzzles)
         rows.append({"painter": name, **reported(marks)})
         strips.append(pictures)

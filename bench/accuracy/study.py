@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from bench import records
 from bench.accuracy.drawing import tidy
 from path_fast._files import writing
-from path_fast.engine.devices import default_device, default_dtype
+from path_fast.engine.devices import default_device
 from path_fast.evaluation.statistics import BY_STEP
 from path_fast.tasks import Data
 from path_fast.training import launch
@@ -44,7 +44,7 @@ def examine(run: Path, overrides: list[str], data_folder: Path | None, limit: in
     if key not in results:
         trained = Trained(run, overrides, data_folder)
         assert trained.record is not None
-        result = trained.evaluate(device, default_dtype(device), "auto", "test", limit, BATCH, seed=0)
+        result = trained.evaluate(device, None, "auto", "test", limit, BATCH, seed=0)
         results[key] = {name: result[name] for name in ("split", "evaluated", "metrics", "profiles")}
         results[key]["training_minutes"] = round(trained.record.position.seconds / 60, 1)
         with writing(kept) as staged:

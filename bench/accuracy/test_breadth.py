@@ -38,7 +38,7 @@ def test_breadth_curve(benchmark, pytestconfig, sweep, depth, breadth):
     if not (ON_GPU or pytestconfig.getoption("--model")) and max(depth, breadth) > 4:
         pytest.skip("without a GPU or --model, the sweep stops at 4 × 4")
     changes = {"n_sup": depth, "breadth": breadth, "trace": False, "schedule": "quick", "steps": None}
-    answer = recipe.model.answerer(network, recipe.effort.model_copy(update=changes), default_dtype(DEVICE))
+    answer = recipe.model.answerer(network, recipe.effort.model_copy(update=changes), default_dtype(DEVICE, network))
     batch = max(1, ROWS // breadth)
     if ON_GPU:
         evaluate(exam, answer, batch, batch)  # captures the graphs

@@ -63,7 +63,7 @@ def diagnose(
         test_set = TestSet(first.task.exam(first.data, "test"), limit or usual, batch or usual, seed)
         out.mkdir(parents=True, exist_ok=True)
         about = {"folders": [str(model.folder) for model in models], "device": place.type}
-        about["dtype"] = str(precision).removeprefix("torch.")
+        about["dtype"] = str(first.dtype).removeprefix("torch.")
         if folder is None and place.type == "cpu" and not (limit or overrides):
             typer.echo("on a CPU this takes hours or days: see --only, --limit and --set effort.steps=5", err=True)
         for name, cause in causes.items():

@@ -9,6 +9,7 @@ import typer
 from .. import __version__
 from ..engine import SlowPathWarning
 from ..engine.backends import Options, Request, choose
+from ..engine.devices import default_dtype, processor_name
 from ..kernels.cpu import library
 from ..kernels.library import LIBRARY, NOT_BUILT
 from . import options
@@ -16,7 +17,8 @@ from . import options
 
 def info(device: options.Device = None, dtype: options.Dtype = None) -> None:
     """Show the device, the backend that would run on it, and why."""
-    chosen, precision = options.device_and_dtype(device, dtype)
+    chosen, asked = options.device_and_dtype(device, dtype)
+    precision = asked or default_dtype(chosen)
     with warnings.catch_warnings(action="ignore", category=SlowPathWarning):
         backend = choose(Request("think", Options(), chosen, precision))
     lines = {
@@ -48,6 +50,6 @@ def _instruction_sets() -> str:
 
 def _describe(device: torch.device) -> str:
     if device.type != "cuda":
-        return f"cpu, {torch.cpu.get_capabilities()['cpu_name']}, {torch.get_num_threads()} threads"
+        return f"cpu, {processor_name()}, {torch.get_num_threads()} threads"
     card = torch.cuda.get_device_properties(device)
     return f"{device}, {card.name}, sm_{card.major}{card.minor}, {card.total_memory >> 30} GiB"

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from .._shipped import ASSETS, located
+from ..engine.devices import default_dtype
 from ..interop import TRM, load_checkpoint
 from .options import RUN_ERRORS, refusing
 
@@ -20,9 +21,11 @@ def load(source: Path | str, settings: list[str] | None = None, ema: bool | None
         return load_checkpoint(path, ema=ema, **dict(map(_setting, settings or ())))
 
 
-def placed(model: Any, device: torch.device, dtype: torch.dtype, **how: Any) -> Any:
+def placed(model: Any, device: torch.device, dtype: torch.dtype | None, **how: Any) -> Any:
     """`how` holds attributes of the Thinker, such as its backend."""
-    for part in [model] if isinstance(model, TRM) else filter(None, (model.steering, model.painter)):
+    parts = [model] if isinstance(model, TRM) else [*filter(None, (model.steering, model.painter))]
+    dtype = dtype or default_dtype(device, *parts)
+    for part in parts:
         nn.Module.to(part, device, dtype)  # diffusers' own `to` warns of fp32 modules, of which there are none
     for name, value in how.items():
         setattr(model.thinker, name, value)

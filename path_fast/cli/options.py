@@ -9,7 +9,7 @@ import torch
 import typer
 
 from ..engine import BackendError, KernelMismatchError
-from ..engine.devices import default_device, default_dtype
+from ..engine.devices import default_device
 
 Model = Annotated[
     Path | None,
@@ -17,7 +17,8 @@ Model = Annotated[
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the GPU if there is one]")]
 Dtype = Annotated[
-    Literal["bfloat16", "float16", "float32"] | None, typer.Option(help="[default: bfloat16 on a GPU, else float32]")
+    Literal["bfloat16", "float16", "float32"] | None,
+    typer.Option(help="[default: as a rule bfloat16 on a GPU, else float32]"),
 ]
 BackendName = Literal["auto", "cpu", "cuda", "triton", "reference"]
 Backend = Annotated[BackendName, typer.Option(help="Which kernels run.")]
@@ -66,7 +67,7 @@ def refusing(*errors: type[Exception], about: object = None) -> Iterator[None]:
         raise
     except errors as error:
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-        _refuse(cause if about is None else f"{about}: {cause}")
+        refuse(cause if about is None else f"{about}: {cause}")
 
 
 @contextmanager
@@ -79,15 +80,17 @@ def within_the_machine() -> Iterator[None]:
         # On a CPU, PyTorch raises a plain RuntimeError.
         if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)):
             raise
-        _refuse(f"out of memory: take a smaller batch, breadth or model. {error}")
+        refuse(f"out of memory: take a smaller batch, breadth or model. {error}")
 
 
-def _refuse(cause: str) -> NoReturn:
-    typer.echo(f"path-fast: {' '.join(cause.split())}", err=True)
+def refuse(*causes: str) -> NoReturn:
+    for cause in causes:
+        typer.echo(f"path-fast: {' '.join(cause.split())}", err=True)
     raise typer.Exit(2)
 
 
-def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.device, torch.dtype]:
+def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.device, torch.dtype | None]:
+    """Unless it was asked for, the dtype is left to `default_dtype`, which has to see the model."""
     with refusing(RuntimeError, about=f"--device {device}"):
         chosen = default_device() if device is None else torch.device(device)
         if chosen.type not in ("cpu", "cuda", "mps"):
@@ -97,7 +100,7 @@ def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.devic
         if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
             raise RuntimeError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices")
     chosen = torch.empty(0, device=chosen).device  # "cuda" gets its index
-    return chosen, default_dtype(chosen) if dtype is None else getattr(torch, dtype)
+    return chosen, None if dtype is None else getattr(torch, dtype)
 
 
 def usual_batch(device: torch.device, breadth: int = 1) -> int:

@@ -80,7 +80,7 @@ def profile(
             rows = kernel_table.stage_rows(run) if ran_on.name == "cpu" else kernel_table.operator_rows(profiled)
 
     place = torch.cuda.get_device_name(chosen) if on_gpu else "the CPU"
-    numbers = ran_on.reason if ran_on.name == "cpu" else floats
+    numbers = ran_on.reason if ran_on.name == "cpu" else subject.thinker.lm_head.weight.dtype
     depth = "" if work == "painter" else f", n_sup {n_sup}"
     typer.echo(f"{work} at batch {batch}{depth}, on {place}: backend {ran_on.name}, {numbers}")
     typer.echo(f"\n{_table(rows, on_gpu)}")

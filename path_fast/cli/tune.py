@@ -12,6 +12,7 @@ from .._files import staging
 from .._shipped import DEFAULT, PAPER_SIZE, located
 from ..engine import tuned
 from ..engine.backends import Options, Request, choose
+from ..engine.devices import default_dtype
 from ..interop import TRM
 from ..tuning import Session, Subject
 from . import loading, options
@@ -40,7 +41,8 @@ def tune(
 
     Without --model it tunes the two shipped 9 × 9 models. It exits with 1 if a kernel was wrong or none ran.
     """
-    place, floats = options.device_and_dtype(device, dtype)
+    place, asked = options.device_and_dtype(device, dtype)
+    floats = asked or default_dtype(place)
     as_gpu = place.type == "cuda" or backend == "triton"
     with options.refusing(*options.RUN_ERRORS):
         choose(Request("think", Options("triton" if as_gpu else "cpu"), place, floats))

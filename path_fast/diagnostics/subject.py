@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..engine.devices import default_dtype
 from ..evaluation import Estimate, summarise
 from ..sampling import Schedule
 from ..sampling.denoise import Moment
@@ -35,7 +36,7 @@ class TestSet(NamedTuple):
 class Subject:
     """A PaTh, or a diffusion baseline, which has no `pipe`."""
 
-    def __init__(self, trained: Trained, device: torch.device, dtype: torch.dtype, backend: str) -> None:
+    def __init__(self, trained: Trained, device: torch.device, dtype: torch.dtype | None, backend: str) -> None:
         model, effort = trained.recipe.model, trained.recipe.effort
         if not isinstance(model, PainterThinker | Diffusion):
             raise ValueError(f"{trained.folder} holds a model of kind {model.kind!r}, which paints no pictures")
@@ -45,6 +46,7 @@ class Subject:
         self.task, self.data, self.effort = trained.recipe.task, trained.data, effort
         self.pipe: Any = None
         network = trained.network(device, backend)
+        self.dtype = dtype = dtype or default_dtype(device, network)
         if isinstance(model, Diffusion):
             self.name, self.steps = "diffusion", effort.steps or USUAL_STEPS
             self._trace = model.tracer(network, effort, dtype)

@@ -17,6 +17,7 @@ import xxhash
 from pydantic import BaseModel, ValidationError
 
 from .._files import cache_folder, writing
+from .devices import processor_name
 from .errors import SlowPathWarning
 
 FOLDER = "tuning-v1"
@@ -52,7 +53,7 @@ def machine(device: torch.device) -> dict[str, str]:
         found = (each for name in ("triton", "flash-attn") for each in importlib.metadata.distributions(name=name))
         libraries |= {each.name: each.version for each in found} | {"cuda": str(torch.version.cuda)}
     else:
-        processor = str(torch.cpu.get_capabilities()["cpu_name"])
+        processor = processor_name()
     files = sorted(file for pattern in ("*.py", "*.so", "cpu/*.so") for file in _KERNELS.glob(pattern))
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return {"processor": processor, **libraries, "kernels": xxhash.xxh3_64_hexdigest(repr(stamps).encode())}

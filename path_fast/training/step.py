@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..engine.backends.gpu.graphs import capture, capture_stream
+from ..engine.devices import seed_device
 from ..engine.ranges import span
 from .episodes import Episodes
 from .objectives import Setup
@@ -127,9 +128,7 @@ class Step(nn.Module):
 
     def _reseed(self, when: object) -> None:
         """A graph reads the generator's seed at each replay."""
-        device = self.world.device
-        generator = torch.default_generator if device.index is None else torch.cuda.default_generators[device.index]
-        generator.manual_seed(zlib.crc32(f"{self.seed} {self.name} {when}".encode()))
+        seed_device(self.world.device, zlib.crc32(f"{self.seed} {self.name} {when}".encode()))
 
 
 def _claim(stage: Stage, network: nn.Module) -> dict[str, list[Tensor]]:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import warnings
 
 import pytest
 import safetensors.torch
@@ -16,6 +17,7 @@ from support import slow
 from tensorboardX.record_writer import RecordWriter
 
 from path_fast import PaThPipeline
+from path_fast.engine.devices import default_dtype
 from path_fast.training import checkpoint, models
 from path_fast.training.clock import Clock, Segment
 from path_fast.training.export import export
@@ -94,7 +96,7 @@ def test_the_export_is_a_pipeline(finished):
 
 
 @pytest.mark.parametrize(("deviation", "rounded"), [(1, True), (5e-4, False)])
-def test_the_export_keeps_logits_that_vary_by_less_than_bf16_holds(tmp_path, deviation, rounded):
+def test_the_export_keeps_logits_that_vary_by_less_than_bf16_holds(tmp_path, monkeypatch, deviation, rounded):
     recipe = tiny("sudoku-mini-pixels")
     network = recipe.model.build(recipe.task).eval()
     network.adapter.bridge_norm.running_mean.fill_(1.8477)
@@ -104,6 +106,17 @@ def test_the_export_keeps_logits_that_vary_by_less_than_bf16_holds(tmp_path, dev
     stored = PaThPipeline.from_pretrained(tmp_path / "model").steering.adapter
     torch.testing.assert_close(stored.code(logits), network.adapter.code(logits), atol=0.01, rtol=0)
     assert ("rounded to bf16" in (tmp_path / "model" / "README.md").read_text()) == rounded
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    with warnings.catch_warnings(record=True, action="always") as told:
+        on_a_gpu = default_dtype(torch.device("cuda"), Trained(tmp_path).network(CPU))
+    assert (on_a_gpu, len(told)) == ((torch.bfloat16, 0) if rounded else (torch.float32, 1))
+
+
+def test_a_budget_that_leaves_no_steps_is_refused_before_anything_is_saved(tmp_path):
+    with pytest.raises(RunError, match=r"--minutes 0.01 leaves under 0.5% of the recipe's steps"):
+        train(tiny("sudoku-extreme", "minutes=0.01", "stages.thinker.steps=1000000"), tmp_path)
+    assert train(tiny("sudoku-extreme"), tmp_path).complete
 
 
 def test_a_trained_scheduler_keeps_its_timesteps_under_another_sampler(finished):
