@@ -1,20 +1,25 @@
 """`path-fast paint`."""
 
+import itertools
+import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
+import numpy as np
 import torch
 import typer
 from PIL import Image
 from tqdm import tqdm
 
 from .._files import check_target, writing
-from .._pictures import SUFFIXES
-from ..tasks import PictureTask
+from ..engine.devices import default_dtype
+from ..tasks import DataError, PictureTask
 from ..tasks._images import open_picture, to_bytes, to_picture
+from ..tasks.familiar import Familiar
 from . import options
+from .pictures import pictures_in
 
 
 def paint(
@@ -22,6 +27,7 @@ def paint(
     puzzles: Annotated[list[Path], typer.Argument(metavar="PICTURE...", help="Puzzle pictures, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for the answers, each a PNG with its puzzle's name and size.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier answers.")] = False,
+    anyway: Annotated[bool, typer.Option("--anyway", help="Also paint pictures unlike those it knows.")] = False,
     overrides: options.Overrides = None,
     trust: options.Trust = None,
     seed: options.Seed = 0,
@@ -42,21 +48,53 @@ def paint(
         recipe, task = trained.recipe, trained.recipe.task
         if not isinstance(task, PictureTask) or hasattr(task, "objects"):
             raise ValueError(f"{folder} holds {recipe.name}, whose puzzles are not pictures")
-        answer = recipe.model.answerer(trained.network(place, backend, precision), recipe.effort, floats)
+        network = trained.network(place, backend, precision)
+        answer = recipe.model.answerer(network, recipe.effort, floats or default_dtype(place, network))
+        if (familiar := trained.familiar()) is None:
+            typer.echo(f"{folder} does not tell what its pictures are like, so none is checked", err=True)
+        faults: list[str] = []
+        taken = _taken(
+            tqdm(jobs, unit=" pictures", leave=False, disable=None), task, None if anyway else familiar, faults
+        )
         batch = batch or options.usual_batch(place, recipe.effort.breadth)
         torch.manual_seed(seed)
-        for start in tqdm(range(0, len(jobs), batch), unit="batch", leave=False, disable=None):
-            sources, targets = zip(*jobs[start : start + batch], strict=True)
-            pictures = (open_picture(source, source) for source in sources)
-            sizes, pixels = zip(*((picture.size, to_bytes(picture, task.layout)) for picture in pictures), strict=True)
+        while some := [*itertools.islice(taken, batch)]:
             # A picture gets the same noise whatever its name, and whichever others are painted with it.
-            noise = [torch.Generator().manual_seed(zlib.crc32(each.tobytes(), seed)) for each in pixels]
-            given = answer(torch.stack([*map(torch.from_numpy, pixels)]) / 255, noise)
+            noise = [torch.Generator().manual_seed(zlib.crc32(job.pixels.tobytes(), seed)) for job in some]
+            given = answer(shown := torch.stack([torch.from_numpy(job.pixels) for job in some]) / 255, noise)
             images = given.starts.best(given.choice) if isinstance(given, Candidates) else given
-            for image, size, target in zip(images, sizes, targets, strict=True):
-                with writing(target, overwrite) as staged:
-                    to_picture(image).resize(size, Image.Resampling.BICUBIC).save(staged)
-                tqdm.write(str(target))
+            for job, puzzle, image in zip(some, shown, images, strict=True):
+                with writing(job.target, overwrite) as staged:
+                    to_picture(image).resize(job.size, Image.Resampling.BICUBIC).save(staged)
+                tqdm.write(str(job.target))
+                if familiar is not None and not task.keeps(familiar, puzzle, image):
+                    tqdm.write(f"{job.target} is NOT an answer to {job.source}: it changes the puzzle", sys.stderr)
+    if faults:
+        options.refuse(*faults)
+
+
+class _Job(NamedTuple):
+    source: Path
+    target: Path
+    size: tuple[int, int]
+    pixels: np.ndarray
+
+
+def _taken(
+    jobs: Iterable[tuple[Path, Path]], task: PictureTask, familiar: Familiar | None, faults: list[str]
+) -> Iterator[_Job]:
+    """A picture that is refused adds a line to `faults`, and does not hold up the next."""
+    for source, target in jobs:
+        try:
+            picture = open_picture(source, source)
+        except DataError as error:
+            faults.append(str(error))
+            continue
+        pixels = to_bytes(picture, task.layout)
+        if familiar is not None and (cause := familiar.why_unlike(torch.from_numpy(pixels) / 255)):
+            faults.append(f"{source} is unlike the pictures that the model knows: {cause}. --anyway paints it")
+        else:
+            yield _Job(source, target, picture.size, pixels)
 
 
 def _jobs(puzzles: Sequence[Path], out: Path, overwrite: bool) -> list[tuple[Path, Path]]:
@@ -73,16 +111,6 @@ def _jobs(puzzles: Sequence[Path], out: Path, overwrite: bool) -> list[tuple[Pat
     return [(source, target) for target, source in sources.items()]
 
 
-def _pictures(given: Path) -> Iterator[Path]:
-    if not given.is_dir():
-        given.stat()
-        yield given
-        return
-    entries = sorted(given.iterdir())
-    found = [file for file in entries if file.suffix.lower() in SUFFIXES and file.name[0] != "." and not file.is_dir()]
-    if not found:
-        raise ValueError(f"{given} has no pictures")
-    for entry in sorted({*entries} - {*found}):
-        cause = "a folder" if entry.is_dir() else "hidden" if entry.name[0] == "." else "not named as a picture"
-        typer.echo(f"{entry} is passed over: it is {cause}", err=True)
-    yield from found
+def _pictures(given: Path) -> list[Path]:
+    given.stat()
+    return pictures_in(given) if given.is_dir() else [given]

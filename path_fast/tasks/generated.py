@@ -15,7 +15,7 @@ from pydantic import PositiveInt
 from . import _cache
 from .data import Data, DataError
 from .dice import Dice
-from .pairs import BLOCK, Facts, Pair, Pairs, PairTask, blocks
+from .pairs import BLOCK, Facts, Pair, Pairs, PairTask, blocks, stacked
 from .protocol import Examples, Split
 
 
@@ -45,6 +45,11 @@ class GeneratedTask(PairTask):
         if data.folder is None:
             self.require_room(self.train_size, device)  # before minutes go into generating them
         return super().examples(data, device)
+
+    def sample(self, data: Data, count: int) -> Examples:
+        if data.folder is not None:
+            return super().sample(data, count)
+        return stacked(self.generate("train", range(min(count, self.train_size))))
 
     def pairs(self, data: Data, split: Split) -> Pairs:
         if data.folder is not None:

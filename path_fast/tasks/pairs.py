@@ -93,6 +93,10 @@ class PairTask(PictureTask):
             list(tqdm(threads.map(fill, parts), "reading", len(parts), leave=False, disable=None))
         return lambda dice: Examples(*(pool[dice.below(len(pool))] / 255).unbind(1))
 
+    def sample(self, data: Data, count: int) -> Examples:
+        pairs = self.pairs(data, "train")
+        return stacked([pair for block in blocks(pairs.size)[: -(-count // BLOCK)] for pair in pairs.read(block)])
+
     def exam(self, data: Data, split: Split) -> Exam:
         pairs = self.pairs(data, split)
         kept = max(1, _EXAM_BYTES // (BLOCK * self.pair_bytes))
@@ -116,6 +120,10 @@ class PairTask(PictureTask):
         right = F.adaptive_max_pool2d(error.abs(), self.grid).amax(0) <= self.tolerance
         compared = {"puzzle_accuracy": bool(right.all()), "cell_accuracy": right.double().mean().item()}
         return compared | self.judge(pair.facts, to_picture(answer))
+
+
+def stacked(pairs: list[Pair]) -> Examples:
+    return Examples(*(torch.from_numpy(np.stack([pair.pictures for pair in pairs])) / 255).unbind(1))
 
 
 def blocks(size: int) -> list[range]:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from torch import Tensor
 from ..settings import Plugin
 from .data import Data
 from .dice import Dice
+
+if TYPE_CHECKING:
+    from .familiar import Familiar
 
 Split = Literal["train", "test"]
 IGNORED = -100  # a token of a solution that does not count, as in PyTorch's cross-entropy
@@ -72,6 +75,15 @@ class PictureTask(Task):
     @property
     @abstractmethod
     def layout(self) -> Layout: ...
+
+    def sample(self, data: Data, count: int) -> Examples:
+        """Up to `count` training examples on the CPU, without the cost of them all."""
+        cpu = torch.device("cpu")
+        return self.examples(data, cpu)(Dice(count, cpu, generator=torch.Generator().manual_seed(0)))
+
+    def keeps(self, familiar: "Familiar", puzzle: Tensor, answer: Tensor) -> bool:
+        """Whether a painted answer is still a picture of its puzzle."""
+        return familiar.keeps(puzzle, answer)
 
 
 class SymbolTask(Task):

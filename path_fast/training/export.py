@@ -7,8 +7,10 @@ import torch
 from torch import nn
 
 from .._files import SCRATCH_PREFIX, latest, replacing, staging
+from ..engine.devices import survives_bf16
 from ..interop.trm import FILE_NAME
 from ..reference.weight_files import unsharded
+from ..tasks.familiar import Familiar
 from .card import card
 from .models import Effort, Model
 from .record import Record, RunError
@@ -16,10 +18,10 @@ from .record import Record, RunError
 MODEL, RECORD, CARD = "model", "training.json", "README.md"
 
 
-def export(model: Model, network: nn.Module, record: Record, folder: Path) -> None:
+def export(model: Model, network: nn.Module, record: Record, folder: Path, familiar: Familiar | None = None) -> None:
     """The folder is the old model or the new at every moment. What a user has put there stays, a README included."""
     is_edited = has_own_readme(latest(folder))
-    record = record.model_copy(update={"rounded": _survives_bf16(network)})
+    record = record.model_copy(update={"rounded": survives_bf16(network)})
     dtype = torch.bfloat16 if record.rounded else torch.float32
 
     def is_outdated(file: Path) -> bool:
@@ -28,14 +30,10 @@ def export(model: Model, network: nn.Module, record: Record, folder: Path) -> No
 
     with replacing(folder, is_outdated) as scratch:
         model.save(copy.deepcopy(network).to("cpu", dtype), Effort(**record.recipe["effort"]), scratch)
+        if familiar is not None:
+            familiar.save(scratch)
         describe(record, scratch, with_card=not is_edited)
         written = {unsharded(file.relative_to(scratch)) for file in scratch.rglob("*")}
-
-
-def _survives_bf16(network: nn.Module) -> bool:
-    """A batch norm lets training shrink a signal into the last digits of its mean, where 8 bits would lose it."""
-    norms = (module.state_dict() for module in network.modules() if isinstance(module, nn.BatchNorm2d))
-    return not any((32 * norm["running_var"].sqrt() < norm["running_mean"].abs()).any() for norm in norms)
 
 
 def describe(record: Record, folder: Path, with_card: bool = True) -> None:

@@ -16,6 +16,7 @@ from ..engine import Thinker
 from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
 from ..tasks import Data, Dice
+from ..tasks.familiar import Familiar
 from .checkpoint import Checkpoint
 from .clock import Clock, Segment
 from .export import MODEL, export
@@ -43,6 +44,7 @@ class Run:
         for thinker in (module for module in self.network.modules() if isinstance(module, Thinker)):
             thinker.backend, thinker.graphs = backend, False  # the whole step has a graph of its own
         self.examples = recipe.task.examples(data, world.device)
+        self._familiar = functools.cache(functools.partial(Familiar.of, recipe.task, data))
         self._exam = functools.cache(functools.partial(recipe.task.exam, data, "train"))
 
     @property
@@ -140,7 +142,7 @@ class Run:
         if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
             effort = effort.model_copy(update={"schedule": "adaptive", "n_sup": None})
         with step.average.adopted():
-            answer = self.recipe.model.answerer(self.network, effort, self.dtype)
+            answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
         marks = evaluate(self._exam(), answer, self.recipe.watch_puzzles, step.setup.dice.rows)
         return {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
 
@@ -151,7 +153,7 @@ class Run:
         if self.world.leads:
             Checkpoint(self.record, self.data, self.network.state_dict(), step_state).save(folder)
             with ExitStack() if step is None else step.average.adopted():
-                export(self.recipe.model, self.network, self.record, folder / MODEL)
+                export(self.recipe.model, self.network, self.record, folder / MODEL, self._familiar())
 
     def _stages_ahead(self) -> list[tuple[int, Stage]]:
         stages = enumerate(self.recipe.stages.values())

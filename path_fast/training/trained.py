@@ -10,10 +10,12 @@ from torch import nn
 
 from .._shipped import located
 from ..engine import Thinker
+from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, grouped, over_tries, profiles, reported
 from ..reference.weight_files import read_json
 from ..sampling.folder import read_index
-from ..tasks import Data
+from ..tasks import Data, DataError
+from ..tasks.familiar import Familiar
 from ..tasks.protocol import Split
 from .checkpoint import CHECKPOINT, Checkpoint
 from .export import CARD, RECORD, describe, fill, has_own_readme, locate
@@ -44,6 +46,7 @@ class Trained:
         if effort.get("schedule") == "search" and leaves_search:  # its budget would make a very long think
             effort |= {"schedule": None, "n_sup": None, "steps": None, "stop_after": None}
         table = overridden(table | {"effort": effort}, overrides)
+        self._asked_task = table["task"]
         self.recipe = Recipe.of(table, {*trusted, *kinds_in(overridden({}, overrides))})
         if data_folder is None and (folder / CHECKPOINT).is_file():
             self.data = Checkpoint.load(folder, tensors=False).data
@@ -58,10 +61,20 @@ class Trained:
             thinker.backend, thinker.precision = backend, precision
         return network.to(device).eval()
 
+    def familiar(self) -> Familiar | None:
+        """As it was stored, or else from the task's examples, if they are at hand."""
+        stored = Familiar.load(self.folder)
+        if stored is not None and self.record and self.record.recipe["task"] == self._asked_task:
+            return stored
+        try:
+            return Familiar.of(self.recipe.task, self.data)
+        except DataError:
+            return None
+
     def evaluate(
         self,
         device: torch.device,
-        dtype: torch.dtype,
+        dtype: torch.dtype | None,
         backend: str,
         split: Split,
         limit: int | None,
@@ -71,8 +84,8 @@ class Trained:
         precision: str | None = None,
     ) -> dict[str, Any]:
         """Further `tries` take the next seeds, and add marks of their own to those of the first."""
-        recipe = self.recipe
-        answer = recipe.model.answerer(self.network(device, backend, precision), recipe.effort, dtype)
+        recipe, network = self.recipe, self.network(device, backend, precision)
+        answer = recipe.model.answerer(network, recipe.effort, dtype := dtype or default_dtype(device, network))
         exam, began = recipe.task.exam(self.data, split), time.perf_counter()
         attempts = [
             evaluate(exam, answer, limit or exam.size, batch, seed + later, quiet=False) for later in range(tries)

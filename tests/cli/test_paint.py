@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import manual
@@ -61,3 +62,50 @@ def test_the_manuals_maze_and_board_are_solved_by_name(tmp_path, monkeypatch):
         task = Trained(located(f"{name}-mini")).recipe.task
         (first,) = task.generate("test", range(1))  # the example is its picture
         assert task.judge(first.facts, Image.open(f"answers/{name}.png"))["exact"]
+
+
+def board(size, name="queens"):
+    task = Trained(located(f"{name}-mini")).recipe.task.model_copy(update={"sizes": (size,)})
+    return task.draw(task.make("test", 0, random.Random(0)))[0]
+
+
+@pytest.mark.parametrize("name", ["queens", "maze"])
+def test_a_picture_unlike_those_of_training_is_refused_and_holds_up_no_other(tmp_path, name):
+    (new := tmp_path / "new").mkdir()
+    for file, picture in {"a": board(7, name), "b": board(6, name), "c": Image.new("L", (9, 9), "white")}.items():
+        picture.resize((300, 300)).save(new / f"{file}.jpg")
+    command = ["paint", f"{name}-mini", str(new), "--out", str(tmp_path / "out"), "--device=cpu"]
+    result = CliRunner().invoke(app, command)
+    assert (result.exit_code, result.stdout.split()) == (2, [str(tmp_path / "out" / "b.png")])
+    assert [line.split()[1][-5:] for line in result.stderr.splitlines() if "unlike" in line] == ["a.jpg", "c.jpg"]
+    assert "changes the puzzle" not in result.stderr
+    result = CliRunner().invoke(app, [*command, "--anyway", "--overwrite"])
+    assert (result.exit_code, len(result.stdout.split()), "a.jpg: it changes the puzzle" in result.stderr) == (
+        0,
+        3,
+        True,
+    )
+
+
+def test_an_answer_with_one_wall_more_does_not_keep_its_maze():
+    trained = Trained(located("maze-mini"))
+    familiar, (pair,) = trained.familiar(), trained.recipe.task.generate("test", range(1))
+    puzzle, solution = torch.from_numpy(pair.pictures) / 255
+    assert familiar.keeps(puzzle, solution)
+    left, top = next(at for at in np.ndindex(5, 6) if solution[:, 8 * at[1] + 4, 8 * at[0] + 8].min() > 0.9)
+    solution[:, 8 * top : 8 * top + 8, 8 * left + 7 : 8 * left + 9] = 0
+    assert not familiar.keeps(puzzle, solution)
+
+
+def test_a_run_keeps_what_its_pictures_are_like_without_them(tmp_path):
+    (pairs := tmp_path / "pairs").mkdir()
+    for number in range(30):
+        puzzle = Image.fromarray(np.random.default_rng(number).integers(2, size=(4, 4), dtype=np.uint8) * 255)
+        for suffix in ("", "_solution"):
+            puzzle.resize((32, 32), Image.Resampling.NEAREST).save(pairs / f"{number}{suffix}.png")
+    brief = [f"--set=stages.{stage}.steps=1" for stage in ("painter", "thinker")] + ["--set=watch_puzzles=1"]
+    train = ["train", "pictures-mini", f"--data={pairs}", f"--out={tmp_path / 'run'}", "--device=cpu", *brief]
+    assert CliRunner().invoke(app, train).exit_code == 0
+    familiar = Trained(tmp_path / "run" / "model").familiar()
+    cells = torch.eye(4).repeat_interleave(8, 0).repeat_interleave(8, 1)[None]
+    assert (familiar.why_unlike(cells), bool(familiar.why_unlike(cells.roll(4, 1)))) == (None, True)

@@ -297,9 +297,9 @@ def test_a_card_keeps_earlier_results(model):
 
 def test_paint_names_every_file_that_it_passes_over(made, model, tmp_path):
     (folder := tmp_path / "new").mkdir()
-    others = ["notes.txt", "photo.heic", "._puzzle.png"]
-    for name in ["puzzle.png", *others]:
-        shutil.copy(made / "puzzle.png", folder / name)
+    shutil.copy(made / "puzzle.png", folder)
+    for name in (others := ["notes.txt", "page.pdf", "._puzzle.png"]):
+        (folder / name).write_text("no picture")
     result = run("paint", model, folder, "--out", tmp_path / "answers", "--set", "effort.steps=1")
     assert all(f"{name} is passed over" in result.stderr for name in others)
     assert result.stdout.split() == [str(tmp_path / "answers" / "puzzle.png")]
