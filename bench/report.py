@@ -182,9 +182,25 @@ def steering_sections(results: Results, name: str) -> list[str]:
     ]
 
 
+def _rows_as_they_are(rows: list[Results]) -> str:
+    return _table([[*row.values()] for row in rows], *(key.replace("_", " ") for key in rows[0]))
+
+
 def photo_sections(results: Results, name: str) -> list[str]:
-    rows = [[*row.values()] for row in results["halves"]]
-    return ["## Photos", _source(results, name), _table(rows, *(key.replace("_", " ") for key in results["halves"][0]))]
+    return ["## Photos", _source(results, name), _rows_as_they_are(results["sets"])]
+
+
+def typed_sections(results: Results, name: str) -> list[str]:
+    """Counts of clues are pooled in bands. The file has each."""
+    rows = [row for row in results["sets"] if not row["puzzles"].endswith(" clues")]
+    by_count = {int(row["puzzles"].split()[0]): row for row in results["sets"] if row not in rows}
+    for least, most in ((0, 16), (17, 24), (25, 35), (36, 59), (60, 81)):
+        band = [by_count[clues] for clues in range(least, most + 1)]
+        sums = {key: sum(row[key] for row in band) for key in ("count", "solved", "with_several_solutions")}
+        steps = {"mean_steps": round(statistics.mean(row["mean_steps"] for row in band), 1)}
+        steps["most_steps"] = max(row["most_steps"] for row in band)
+        rows.append({"puzzles": f"{least} to {most} clues, {band[0]['count']} of each"} | sums | steps)
+    return ["## Typed puzzles", _source(results, name), _rows_as_they_are(rows)]
 
 
 def tuning_sections(results: Results, name: str) -> list[str]:
@@ -273,6 +289,7 @@ def main() -> None:
         if name in found:
             sections += accuracy_sections(found[name], name, where)
     writers = {
+        "typed": typed_sections,
         "curves": curve_sections,
         "photos": photo_sections,
         "steering": steering_sections,

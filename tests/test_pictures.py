@@ -1,10 +1,12 @@
 """Pictures read as they look, through every way in."""
 
+import struct
+
 import numpy as np
 import pytest
 import torch
 from miniature import miniature
-from PIL import Image
+from PIL import Image, ImageOps
 
 from path_fast.sampling.inputs import puzzles_for
 from path_fast.tasks import sudoku
@@ -20,6 +22,12 @@ def turned(file):
     LOOKS.transpose(Image.Transpose.ROTATE_90).save(file, exif=exif)
 
 
+def with_an_odd_tag(file):
+    """A resolution as text, which Pillow reads and cannot write."""
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    LOOKS.transpose(Image.Transpose.ROTATE_90).save(file, exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+
+
 def with_a_palette(file):
     picture = Image.fromarray(255 - GREY).convert("P")
     picture.putpalette([255 - index for index in range(256) for _ in "rgb"])
@@ -29,6 +37,7 @@ def with_a_palette(file):
 SAVED = {
     "turned.png": turned,
     "turned.tiff": turned,
+    "odd tag.png": with_an_odd_tag,
     "palette.png": with_a_palette,
     "16 bits.png": lambda file: Image.fromarray(GREY.astype(np.uint16) * 257).save(file),
     "16 bits.tiff": lambda file: Image.fromarray(GREY.astype(np.uint16) * 257).save(file),
@@ -50,3 +59,11 @@ def test_as_it_looks(tmp_path, name):
 def test_dark_ink_on_nothing_lies_on_white():
     ink = Image.fromarray(np.dstack([GREY & 0, GREY]))
     assert np.array_equal(to_picture(puzzles_for(miniature(image_size=144).steering, ink)[0]), 255 - GREY)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_as_pillow_does(tmp_path, orientation):
+    (exif := Image.Exif())[274] = orientation
+    LOOKS.save(tmp_path / "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as picture:
+        assert np.array_equal(open_picture(tmp_path / "a.png", "a").convert("L"), ImageOps.exif_transpose(picture))

@@ -1,45 +1,58 @@
-"""How many labelled photos `path-fast solve` solves, and how many it wrongly calls solved.
+"""What `path-fast solve` makes of labelled photos and screenshots.
 
-    python -m bench.accuracy.photos DATA/sudoku-photos --out bench/results/photos.json
+    python -m bench.accuracy.photos "photos, held out=DIR" "screenshots, held out=DIR" --out bench/results/photos.json
 
-By their numbers, every other photo from the first on was used for tuning. The rest were kept out of it.
+Beside each picture lies NAME.dat, which ends with the 81 digits that it shows, with spaces between and 0 for a blank.
 """
 
 import argparse
 import json
-import re
 from collections import Counter
 from pathlib import Path
 
+import torch
 from typer.testing import CliRunner
 
 from bench import records
 from path_fast.cli import app_of
+from path_fast.tasks import sudoku
+from path_fast.tasks._images import is_picture
+from path_fast.tasks.sudoku.reading import Reading
+
+OUTCOMES = ("solved", "rightly_not_solved", "missed", "refused", "wrongly_called_solved", "every_clue_read")
 
 
-def outcome(photo: Path) -> list[str]:
-    """An answer is right if it obeys the rules and keeps the labelled clues."""
-    clues = "".join("".join(photo.with_suffix(".dat").read_text().splitlines()[2:]).split())
-    if (result := CliRunner().invoke(app_of("solve"), ["solve", str(photo), "--json"])).exit_code:
+def outcome(picture: Path) -> list[str]:
+    """A game may hold a wrong entry, or too few. Then it is right to read every digit, and to say so."""
+    clues = torch.tensor([*map(int, picture.with_suffix(".dat").read_text().split()[-81:])])
+    if (result := CliRunner().invoke(app_of("solve"), ["solve", str(picture), "--json"])).exit_code:
         return ["refused"]
-    answer = json.loads(result.stdout)
-    keeps_them = all(clue in ("0", digit) for clue, digit in zip(clues, answer["solution"], strict=True))
-    verdict = "said_to_be_doubtful" if not answer["solved"] else "solved" if keeps_them else "wrongly_called_solved"
-    return [verdict, *["every_clue_read"] * (answer["puzzle"] == clues)]
+    answer = json.loads(result.stdout.splitlines()[0])
+    is_read, solutions = answer["puzzle"] == sudoku.to_text(clues), Reading.typed(clues).solutions
+    if answer["solved"]:
+        is_right = solutions == 1 and sudoku.is_solved(clues[None], torch.tensor([[*map(int, answer["solution"])]]))
+        found = "solved" if is_right else "wrongly_called_solved"
+    else:
+        is_right = is_read and answer["verdict"] in ("no solution", "clues clash", "several solutions")
+        found = "rightly_not_solved" if is_right else "missed"
+    return [found, *["every_clue_read"] * is_read]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Solve labelled photos.")
-    parser.add_argument("folder", type=Path, help="with NAME.jpg and NAME.dat")
+    parser = argparse.ArgumentParser(description="Solve labelled pictures.")
+    parser.add_argument("sets", nargs="+", metavar="NAME=FOLDER")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
 
-    photos, rows = sorted(args.folder.glob("*.jpg"), key=lambda each: int(re.sub(r"\D", "", each.stem))), []
-    for half, chosen in (("tuning", photos[::2]), ("held out", photos[1::2])):
-        counts = Counter(name for photo in chosen for name in outcome(photo))
-        names = ("solved", "wrongly_called_solved", "said_to_be_doubtful", "refused", "every_clue_read")
-        rows.append({"half": half, "photos": len(chosen), **{name: counts[name] for name in names}})
-    records.write(args.out, "halves", rows)
+    rows = []
+    for name, _, folder in (each.partition("=") for each in args.sets):
+        outcomes = {file.name: outcome(file) for file in sorted(Path(folder).iterdir()) if is_picture(file)}
+        counts = Counter(each for found in outcomes.values() for each in found)
+        rows.append({"set": name, "pictures": len(outcomes), **{each: counts[each] for each in OUTCOMES}})
+        print(
+            rows[-1], {file: found[0] for file, found in outcomes.items() if found[0] not in OUTCOMES[:2]}, flush=True
+        )
+    records.write(args.out, "sets", rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`path-fast demo`."""
 
 import importlib.util
+import os
 from typing import Annotated
 
 import typer
@@ -17,6 +18,7 @@ def demo(
     with options.refusing(*options.RUN_ERRORS):
         if importlib.util.find_spec("gradio") is None:
             raise ValueError("the page takes `pip install gradio`, which the extra `demo` has")
+        os.environ["no_proxy"] = "*"  # Gradio calls its own server as it starts, and nothing else is called
         from ..demo import serve
 
         page, address = serve(place, port)

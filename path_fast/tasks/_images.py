@@ -1,18 +1,33 @@
 """Picture files, as cameras and editors save them."""
 
 import os
-import warnings
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
-from .._pictures import FORMATS, as_shown
+from .._pictures import DAMAGED, FORMATS, PDF_ADVICE, PDF_MARK, SUFFIXES, as_shown, open_lazily
 from .data import DataError
 from .protocol import Layout
 
 MAX_SIDE = 8192
+
+
+def is_picture(path: str | os.PathLike[str]) -> bool:
+    """By its name, or else by its first bytes. A pipe is not looked into, as that would use them up."""
+    if Path(path).suffix.lower() in SUFFIXES:
+        return not os.path.isdir(path)  # noqa: PTH112
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    try:
+        with suppress(Image.DecompressionBombError):
+            open_lazily(path).close()
+    except DAMAGED:
+        return False
+    return True
 
 
 def open_picture(
@@ -23,9 +38,7 @@ def open_picture(
 ) -> Image.Image:
     """Upright, in 8-bit RGB, and on white where it was transparent. `most_pixels` replaces the limit on a side."""
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):  # ours is stricter
-            picture = Image.open(source, formats=FORMATS)
-        with picture:
+        with open_lazily(source) as picture:
             if most_pixels is None and max(picture.size) > MAX_SIDE:
                 raise ValueError(f"{picture.width} × {picture.height} pixels, and a side may have {MAX_SIDE}")
             if most_pixels and picture.width * picture.height > most_pixels:
@@ -35,11 +48,17 @@ def open_picture(
             if shrink_to is None:
                 return as_shown(picture)
             picture.draft(None, (shrink_to, shrink_to))  # a JPEG then decodes at a fraction of its size
+            if picture.mode in ("L", "RGB", "RGBA"):  # before the copies that transparency takes
+                picture.thumbnail((shrink_to, shrink_to))
             (shown := as_shown(picture)).thumbnail((shrink_to, shrink_to))
             return shown
     except UnidentifiedImageError:
+        with Path(source).open("rb") if isinstance(source, str | os.PathLike) else nullcontext(source) as file:
+            file.seek(0)
+            if file.read(len(PDF_MARK)) == PDF_MARK.encode():
+                raise DataError(f"{name}: {PDF_ADVICE}") from None
         raise DataError(f"{name} is not a picture in one of the formats {', '.join(FORMATS)}") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (*DAMAGED, Image.DecompressionBombError) as error:
         raise DataError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 

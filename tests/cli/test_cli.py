@@ -41,6 +41,9 @@ def test_the_shipped_model_solves_a_puzzle_and_saves_its_picture(tmp_path):
         "puzzle": LINES[0],
         "solution": solution,
         "solved": True,
+        "verdict": "solved",
+        "reason": "the grid keeps the clues and the rules, and no other does",
+        "cells": [],
         "picture": str(picture),
     }
     assert sudoku.to_text(sudoku.load_judge().read(sudoku.read_picture(picture))) == solution
@@ -82,7 +85,7 @@ def test_a_valid_grid_that_drops_the_clues_is_not_solved(monkeypatch):
 
 def test_a_second_run_replaces_no_picture(tmp_path):
     for seed in (0, 1):
-        records(run("solve", LINES[0], *BRIEF, "--out", tmp_path, "--seed", seed))
+        records(run("solve", LINES[0], "--json", "--out", tmp_path, "--seed", seed))
     assert len(list(tmp_path.glob("0001-*.png"))) == 2
 
 
@@ -101,10 +104,9 @@ def test_a_bad_file_is_refused_by_line(tmp_path, text, message):
     assert_refused(run("solve", stdin=text), message)
 
 
-@pytest.mark.parametrize("bad", [LINES[1][:-1], "11" + "0" * 79])
 @pytest.mark.parametrize("flags", [[], ["--devices", "cpu,cpu", "--schedule", "quick", "--n-sup", 1, "--steps", 1]])
-def test_a_bad_row_loses_none_of_the_answers_before_it(bad, flags):
-    result = run("solve", "--json", *flags, stdin="\n".join([*LINES, LINES[0], bad, LINES[1]]))
+def test_a_bad_row_loses_none_of_the_answers_before_it(flags):
+    result = run("solve", "--json", *flags, stdin="\n".join([*LINES, LINES[0], LINES[1][:-1], LINES[1]]))
     assert [json.loads(line)["puzzle"] for line in result.stdout.splitlines()] == [*LINES, LINES[0]]
     assert (result.exit_code, "line 4" in result.stderr) == (2, True)
 
@@ -162,11 +164,15 @@ def test_the_miniature_solves_its_small_puzzles_however_they_are_saved(tmp_path,
     assert (record["puzzle"], record["solved"]) == (SMALL, True)
 
 
-@pytest.mark.parametrize(
-    ("text", "message"), [(LINES[0], "takes 4 × 4"), ("11" + "0" * 14, "clash"), ("0020", "incomplete")]
-)
+@pytest.mark.parametrize(("text", "message"), [(LINES[0], "takes 4 × 4"), ("0020", "incomplete")])
 def test_what_is_no_small_puzzle_is_refused(text, message):
     assert_refused(run("solve", "--model=sudoku-mini", stdin=text), message)
+
+
+def test_a_small_puzzle_has_its_verdict_too():
+    result = run("solve", "--model=sudoku-mini", "--json", stdin=f"1200003000000000\n11{'0' * 14}\n1200000000300003")
+    assert [json.loads(line)["verdict"] for line in result.stdout.splitlines()][1:] == ["clues clash"] * 2
+    assert (result.exit_code, result.stderr.count("clues clash\n")) == (2, 1)
 
 
 def test_other_kinds_of_model_solve_too(tmp_path):

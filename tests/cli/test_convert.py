@@ -32,7 +32,7 @@ def test_a_symbolic_model_gets_the_digits_in_its_own_coding(family, vocab_size, 
     nearly = solution.replace("1", "0", 1)  # where it has no digit to copy, it answers 1
     for model in ("theirs", "ours"):
         first, second = records(run("solve", "--json", "--model", tmp_path / model, stdin=f"{nearly}\n{LINES[0]}"))
-        assert first == {"puzzle": nearly, "solution": solution, "solved": True, "steps": 3}
+        assert first.items() >= {"puzzle": nearly, "solution": solution, "verdict": "solved", "steps": 3}.items()
         assert not second["solved"]
     assert (seen[0].min(), seen[0].max()) == (vocab_size - 10, vocab_size - 1)
 

@@ -1,13 +1,18 @@
 """The page in Chromium, at a phone's width."""
 
+import os
 import re
 import shutil
 import socket
+import subprocess
+import sys
+import threading
 import time
 import urllib.error
 import urllib.request
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 import torch
 from playwright.sync_api import expect, sync_playwright
@@ -84,6 +89,36 @@ def test_a_generated_puzzle_is_solved_beside_pytorchs_time(page):
     solve(page, sudoku.to_text(sudoku.generate(1)[0])).to_have_value(re.compile(r"^Solved.*GFLOP.*Plain PyTorch", re.S))
     expect(page.locator("img:visible")).to_have_count(2)
     assert fits_the_phone(page)
+
+
+def test_each_verdict_comes_with_its_reason(page):
+    solve(page, "55" + "0" * 79).to_have_value(re.compile("^Not solved, clues clash: 5 repeats in row 1"))
+    solve(page, "0" * 81).to_have_value(re.compile(r"^Solved, several solutions.*Plain PyTorch took", re.S))
+
+
+def test_the_picture_that_is_judged_is_the_searchs_own():
+    from path_fast.demo.sudoku import Puzzle, Solver
+
+    solver = Solver(torch.device("cpu"))
+    solver._costs = lambda *_: []
+    for puzzle in sudoku.generate(8, clues=25)[0]:
+        *_, last = solver.solve(Puzzle.typed(sudoku.to_text(puzzle)), solver.budget, threading.Event())
+        shown = torch.tensor(np.asarray(last.picture.resize((144, 144))))[None, None]
+        assert last.status.startswith("Solved after")
+        assert sudoku.is_solved(puzzle[None], sudoku.load_judge().read(shown))
+
+
+@pytest.mark.slow
+def test_the_command_serves_where_a_proxy_is_set():
+    with socket.socket() as deaf:  # bound and not listening, so it refuses
+        deaf.bind(("127.0.0.1", 0))
+        proxies = dict.fromkeys(("http_proxy", "HTTP_PROXY"), f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        environment = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"} | proxies
+        command = [sys.executable, "-m", "path_fast", "demo", "--device=cpu"]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as served:
+            line = served.stdout.readline()
+            served.kill()
+    assert line.startswith("open http://127.0.0.1")
 
 
 def test_bad_input_gets_a_sentence_and_stays_text(page):

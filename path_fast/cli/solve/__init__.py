@@ -1,10 +1,13 @@
 """`path-fast solve`."""
 
 import copy
+import functools
+import itertools
 import sys
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,15 +22,19 @@ from ...engine.breadth import Choice
 from ...interop import TRM
 from ...tasks import sudoku
 from .. import loading, options
-from . import inputs, symbolic
-from .answers import Answer, Attempt
+from . import symbolic
+from .answers import Answer
+from .inputs import Puzzle, puzzles_in
 from .request import Request, Solver
 
 
 def solve(
-    source: Annotated[
-        str | None,
-        typer.Argument(metavar="[FILE_OR_PUZZLE]", help="A puzzle file, a photo, 81 cells, or - for standard input."),
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE_OR_PUZZLE]...",
+            help="Puzzle files, photos, folders of photos, 81 cells, a link that holds them, or - for standard input.",
+        ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a puzzle.")] = False,
     out: Annotated[
@@ -78,51 +85,74 @@ def solve(
     request = Request(schedule, steps, n_sup, sampler, guidance, seed, breadth, choose, puzzle_id, out, animate)
     with options.refusing(ValueError):
         task, kind = _trained_on(model := located(model))
-        given = inputs.read(source, batch, limit, task.box)
         if schedule == "search" and breadth > 1:
             raise ValueError("a search takes no --breadth")
     with options.refusing(ValueError, OSError, about="--animate"):
         _check_film(request, task, overwrite)
 
     how: dict[str, Any] = {"backend": backend, "graphs": graphs, "fp8": fp8, "precision": precision}
-    with options.refusing(*options.RUN_ERRORS):
+    models, started = list[Any](), time.perf_counter()
+
+    @functools.cache
+    def solver() -> Solver:
+        """Loading takes seconds, which neither bad input nor a puzzle without a solution has to wait for."""
+        nonlocal started
+        began = time.perf_counter()
         if kind in (None, "painter-thinker") or (kind == "trm" and task.box == (3, 3)):
             loaded = loading.load(model, settings, ema)
             copies = [loaded, *(copy.deepcopy(loaded) for _ in places[1:])]
-            models = [loading.placed(each, *place, **how) for each, place in zip(copies, places, strict=True)]
-            solver = _solver(models, task, request, given.picture)
+            models.extend(loading.placed(each, *place, **how) for each, place in zip(copies, places, strict=True))
+            made = _solver(models, task, request)
         else:
             from . import by_recipe
 
             if len(places) > 1 or settings or fp8 or ema is not None:
                 raise ValueError(f"a model of kind {kind!r} takes one device, and no --set, --fp8 or --ema")
-            models, solver = [], by_recipe.solver(model, request, given.picture, *places[0], **how)
-    for flag, folder in (("--out", out), ("--animate", animate and animate.parent)):
-        if folder is not None:
-            with options.refusing(OSError, about=flag):
-                folder.mkdir(parents=True, exist_ok=True)
+            made = by_recipe.solver(model, request, *places[0], **how)
+        _make_folders(request)
+        torch.manual_seed(seed)  # random starts, and the noise of an equilibrium model
+        started += time.perf_counter() - began
+        return made
 
-    torch.manual_seed(seed)  # random starts, and the noise of an equilibrium model
-    started, total, solved, checked = time.perf_counter(), 0, 0, 0
-    with options.refusing(*options.RUN_ERRORS), tqdm(unit=" puzzles", leave=False, disable=None) as bar:
-        for answer in _answers(solver, given, task.box):
-            saved = {} if out is None else answer.save(out)
+    faults, verdicts, solved, checked, photos = list[str](), Counter[str](), 0, 0, list[str | None]()
+    draw = functools.partial(task.drawer(), generator=torch.Generator().manual_seed(seed))
+    with (
+        options.refusing(*options.RUN_ERRORS),
+        closing(puzzles_in(sources or (), task.box, faults)) as puzzles,
+        tqdm(unit=" puzzles", leave=False, disable=None) as bar,
+    ):
+        for answer in _answers(solver, itertools.islice(puzzles, limit), batch):
+            _make_folders(request)
+            saved = {} if out is None else answer.save(out, draw)
             bar.write(answer.as_json(saved, check) if as_json else answer.as_text(check))
             sys.stdout.flush()
             bar.update()
-            total, solved, checked = total + 1, solved + answer.solved, checked + bool(answer.obedient.any())
+            verdicts[answer.verdict.name] += 1
+            solved, checked = solved + answer.verdict.solved, checked + (answer.rule_checked is not None)
+            photos += [saved.get("photo")] * (answer.puzzle.photo is not None)
 
-    ran = ((device, each.thinker.last_backend) for (device, _), each in zip(places, models, strict=False))
-    where = ", ".join(f"{device} on {on.reason if on.name == 'cpu' else on.name}" for device, on in ran if on)
-    typer.echo(
-        f"solved {solved} of {total} in {time.perf_counter() - started:.1f} s ({where or places[0][0]})", err=True
-    )
-    if check:
+    if total := verdicts.total():
+        ran = ((device, each.thinker.last_backend) for (device, _), each in zip(places, models, strict=False))
+        where = ", ".join(f"{device} on {on.reason if on.name == 'cpu' else on.name}" for device, on in ran if on)
+        others = "".join(f"; {name}: {count}" for name, count in verdicts.items() if name != "solved")
+        seconds = time.perf_counter() - started
+        typer.echo(f"solved {solved} of {total} in {seconds:.1f} s ({where or places[0][0]}){others}", err=True)
+    if total and check:
         typer.echo(f"with a rule check choosing among {breadth} starts: {checked} of {total}", err=True)
-    if given.photo is not None and answer.attempt.image is not None:
-        typer.echo(
-            f"drawn onto the photo: {saved['photo']}" if saved else "--out DIR draws it onto the photo", err=True
-        )
+    if photos:
+        place = photos[0] if len(photos) == 1 else out
+        typer.echo(f"drawn onto the photo: {place}" if out else "--out DIR draws it onto the photo", err=True)
+    if total and animate and not solver.cache_info().currsize:
+        typer.echo("--animate: no puzzle reached the model, so nothing was filmed", err=True)
+    if faults:
+        options.refuse(*faults)
+
+
+def _make_folders(request: Request) -> None:
+    for flag, folder in (("--out", request.out), ("--animate", request.animate and request.animate.parent)):
+        if folder is not None:
+            with options.refusing(OSError, about=flag):
+                folder.mkdir(parents=True, exist_ok=True)
 
 
 def _trained_on(model: Path) -> tuple[Any, str | None]:
@@ -152,29 +182,31 @@ def _check_film(request: Request, task: sudoku.Sudoku, overwrite: bool) -> None:
     check_target(path, overwrite)
 
 
-def _solver(models: Sequence[Any], task: sudoku.Sudoku, request: Request, picture: Tensor | None) -> Solver:
+def _solver(models: Sequence[Any], task: sudoku.Sudoku, request: Request) -> Solver:
     if isinstance(models[0], TRM):
         return symbolic.solver(models, request)
     from .painting import Painting  # and with it diffusers, which takes seconds
 
-    return Painting(models, task, request, picture)
+    return Painting(models, task, request)
 
 
-def _answers(solver: Solver, given: inputs.Puzzles, box: sudoku.Box) -> Iterator[Answer]:
-    unanswered = deque[Tensor]()  # solving reads ahead of printing
+def _answers(solver: Callable[[], Solver], puzzles: Iterator[Puzzle], batch: int) -> Iterator[Answer]:
+    """In order. Only the puzzles that are worth solving reach the model."""
+    unanswered, numbers = deque[list[Puzzle]](), itertools.count(1)  # solving reads ahead of printing
 
-    def noted() -> Iterator[Tensor]:
-        for batch in given.batches:
-            unanswered.extend(batch)
-            yield batch
+    def clues_of(batches: Iterator[list[Puzzle]]) -> Iterator[Tensor]:
+        for each in batches:
+            unanswered.append(each)
+            yield torch.stack([puzzle.reading.clues for puzzle in each if puzzle.reading.is_worth_solving])
 
-    attempts: Iterator[Attempt] = (attempt for batch in solver(noted()) for attempt in batch)
-    for number, attempt in enumerate(attempts, 1):
-        puzzle, doubts = unanswered.popleft(), list[str]()
-        if given.photo is not None:
-            puzzle, doubts = given.photo.reading(attempt.grids[attempt.chosen], attempt.reread)
-        obedient = sudoku.is_solved(puzzle.expand_as(attempt.grids), attempt.grids, box)
-        yield Answer(number, box, puzzle, attempt, obedient, given.photo, doubts)
+    batches = iter(lambda: [*itertools.islice(puzzles, batch)], [])
+    for needs_model, run in itertools.groupby(batches, lambda each: any(p.reading.is_worth_solving for p in each)):
+        if not needs_model:
+            yield from (Answer(next(numbers), puzzle, None) for each in run for puzzle in each)
+            continue
+        for attempts in map(iter, solver()(clues_of(run))):
+            for puzzle in unanswered.popleft():
+                yield Answer(next(numbers), puzzle, next(attempts) if puzzle.reading.is_worth_solving else None)
 
 
 def _device_names(devices: str | None) -> Sequence[str | None]:

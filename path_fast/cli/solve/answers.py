@@ -2,16 +2,19 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..._files import writing
 from ...tasks._images import to_picture
-from ...tasks.sudoku import Box
+from ...tasks.sudoku._rules import is_solved, keeps_the_clues
+from ...tasks.sudoku.verdict import verdict_on
 from ..options import refusing
+from .inputs import Puzzle
 
 
 class Attempt(NamedTuple):
@@ -21,57 +24,61 @@ class Attempt(NamedTuple):
     chosen: int  # by the model alone
     steps: int
     image: Tensor | None = None  # a symbolic model paints none
-    guesses: int | None = None  # these three come from a search
+    guesses: int | None = None  # these two come from a search
     flops: int | None = None  # of its thinking
-    reread: Tensor | None = None
 
 
-class Answer(NamedTuple):
-    number: int
-    box: Box
-    puzzle: Tensor
-    attempt: Attempt
-    obedient: Tensor  # which starts obey the rules
-    photo: Any = None
-    doubts: Sequence[str] = ()  # about the photo's reading, which keep it from counting as solved
+class Answer:
+    """In place of an attempt that changes the clues, or of none, it shows the clues alone."""
 
-    @property
-    def solved(self) -> bool:
-        return bool(self.obedient[self.attempt.chosen]) and not self.doubts
+    def __init__(self, number: int, puzzle: Puzzle, attempt: Attempt | None) -> None:
+        reading = self.reading = puzzle.reading
+        self.number, self.puzzle, self.clues = number, puzzle, reading.clues
+        attempt = self.attempt = attempt or Attempt(self.clues[None], 0, 0)
+        grid = attempt.grids[attempt.chosen]
+        self.verdict = verdict_on(reading, grid, attempt.steps)
+        self.grid, self.image = (grid, attempt.image) if keeps_the_clues(self.clues, grid) else (self.clues, None)
+        obedient = attempt.grids[is_solved(self.clues.expand_as(attempt.grids), attempt.grids, reading.box)]
+        self.rule_checked = _text(obedient[0]) if len(obedient) else None
 
     def as_json(self, saved: dict[str, str], check: bool) -> str:
-        attempt = self.attempt
-        fields: dict[str, object] = {"puzzle": _text(self.puzzle), "solution": _text(attempt.grids[attempt.chosen])}
-        fields |= {"solved": self.solved, "steps": attempt.steps}
+        attempt, verdict = self.attempt, self.verdict
+        fields: dict[str, object] = {
+            "puzzle": _text(self.clues),
+            "solution": _text(self.grid),
+            "solved": verdict.solved,
+        }
+        fields |= {"verdict": verdict.name, "reason": verdict.reason, "cells": self._places(verdict.cells)}
+        fields |= {"steps": attempt.steps}
         fields |= {} if attempt.guesses is None else {"guesses": attempt.guesses, "flops": attempt.flops}
-        fields |= {} if self.photo is None else {"doubts": self.doubts, "reread": self._reread()}
-        fields |= {"rule_checked": self._passed()} if check else {}
+        fields |= {} if self.puzzle.source is None else {"source": self.puzzle.source}
+        if self.reading.is_seen:
+            reread = self._places(change.cell for change in self.reading.reread)
+            fields |= {"doubts": [] if verdict.solved else [verdict.reason], "reread": reread}
+        fields |= {"rule_checked": self.rule_checked} if check else {}
         return json.dumps(fields | saved)
 
     def as_text(self, check: bool) -> str:
-        attempt, (height, width) = self.attempt, self.box
-        title = f"puzzle {self.number}: {'solved' if self.solved else 'NOT solved'}"
+        attempt, verdict, source = self.attempt, self.verdict, self.puzzle.source
+        title = f"puzzle {self.number}: {verdict.headline}"
         if attempt.guesses is not None and attempt.flops is not None:
             title += f" (steps: {attempt.steps}, guesses: {attempt.guesses}, GFLOP: {attempt.flops / 1e9:.3g})"
-        rows = zip(
-            *(grid.view(-1, height, width).tolist() for grid in (self.puzzle, attempt.grids[attempt.chosen])),
-            strict=True,
-        )
-        lines = [title, *(f"{_spaced(left)}   |   {_spaced(right)}" for left, right in rows)]
-        if self.photo is not None:
-            lines += ["on the left are the clues as they were read from the photo", *self.doubts]
-            lines += [f"the clue in row {row}, column {column} was unclear: check it" for row, column in self._reread()]
-        if check and self._passed() and not self.obedient[attempt.chosen]:
-            lines.append(f"a rule check finds that another start solved it: {self._passed()}")
+        rows = self._rows(self.clues)
+        if not torch.equal(self.grid, self.clues) or verdict.solved:
+            rows = [f"{left}  |   {right}" for left, right in zip(rows, self._rows(self.grid), strict=True)]
+        origin = [f"{'clues as read from' if self.reading.is_seen else 'from'} {source}"] * (source is not None)
+        lines = [title, *origin, *map(str.rstrip, rows), verdict.reason]
+        if check and self.rule_checked and verdict.name == "budget spent":
+            lines.append(f"a rule check finds that another start solved it: {self.rule_checked}")
         return "\n".join([*lines, ""])
 
-    def save(self, folder: Path) -> dict[str, str]:
-        image = self.attempt.image
-        assert image is not None
+    def save(self, folder: Path, draw: Callable[[Tensor], Tensor]) -> dict[str, str]:
+        image, photo = draw(self.grid) if self.image is None else self.image, self.puzzle.photo
         # The checksum keeps a later run into the same folder from replacing a different picture.
         pictures = {"picture": (f"{zlib.crc32(image.numpy().tobytes()):08x}.png", to_picture(image))}
-        if self.photo is not None:
-            drawn = self.photo.with_answer(image, self.attempt.reread)
+        if photo is not None:
+            shown = self.clues if self.verdict.name == "budget spent" else self.grid
+            drawn = photo.with_answer(self.clues, shown, self.verdict.cells)
             pictures["photo"] = (f"{zlib.crc32(drawn.tobytes()):08x}-photo.jpg", drawn)
         saved = {}
         for key, (name, picture) in pictures.items():
@@ -82,16 +89,17 @@ class Answer(NamedTuple):
                         picture.save(staged, quality=90)
         return saved
 
-    def _passed(self) -> str | None:
-        return next(map(_text, self.attempt.grids[self.obedient]), None)
+    def _places(self, cells: Iterable[int]) -> list[list[int]]:
+        height, width = self.reading.box
+        return [[index + 1 for index in divmod(cell, height * width)] for cell in cells]
 
-    def _reread(self) -> list[list[int]]:
-        return [] if self.attempt.reread is None else (self.attempt.reread.view(9, 9).nonzero() + 1).tolist()
+    def _rows(self, grid: Tensor) -> list[str]:
+        """A cell that the verdict speaks of has an exclamation mark."""
+        height, width = self.reading.box
+        cells = [f"{digit or '.'}{'!' if n in self.verdict.cells else ' '}" for n, digit in enumerate(grid.tolist())]
+        boxes = ["".join(cells[start : start + width]) for start in range(0, len(cells), width)]
+        return [" ".join(boxes[start : start + height]) for start in range(0, len(boxes), height)]
 
 
 def _text(grid: Tensor) -> str:
     return "".join(map(str, grid.tolist()))
-
-
-def _spaced(boxes: list[list[int]]) -> str:
-    return "  ".join(" ".join(str(digit or ".") for digit in box) for box in boxes)

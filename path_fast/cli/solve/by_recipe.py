@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...engine.devices import default_dtype
 from ...evaluation import Candidates, Trajectory
 from ...tasks.sudoku import Sudoku
 from ...training.trained import Trained
@@ -14,15 +15,13 @@ from .answers import Attempt
 from .request import Request, Solver
 
 
-def solver(
-    folder: Path, request: Request, picture: Tensor | None, device: torch.device, dtype: torch.dtype, **how: Any
-) -> Solver:
+def solver(folder: Path, request: Request, device: torch.device, dtype: torch.dtype | None, **how: Any) -> Solver:
     efforts = {
         name: getattr(request, name) for name in ("schedule", "steps", "n_sup", "sampler", "guidance", "breadth")
     }
     trained = Trained(folder, [f"effort.{name}={value}" for name, value in efforts.items() if value is not None])
     recipe, network = trained.recipe, trained.network(device, how["backend"], how["precision"])
-    answer, task = recipe.model.answerer(network, recipe.effort, dtype), recipe.task
+    answer, task = recipe.model.answerer(network, recipe.effort, dtype or default_dtype(device, network)), recipe.task
     request.refuse("animate", because=f"a PaTh, and this is {recipe.name}")
     if isinstance(task, Sudoku):
         draw, read = task.drawer(), task.reader()
@@ -34,8 +33,8 @@ def solver(
     @torch.no_grad()
     def solve(batches: Iterator[Tensor]) -> Iterator[list[Attempt]]:
         for puzzles in batches:
-            noise, shows_picture = request.generators(puzzles), picture is not None and isinstance(task, Sudoku)
-            given = answer(picture if shows_picture else torch.stack([*map(draw, puzzles, noise)]), noise)  # type: ignore[arg-type]
+            noise = request.generators(puzzles)
+            given = answer(torch.stack([*map(draw, puzzles, noise)]), noise)
             if isinstance(given, Candidates):
                 starts, chosen = given.answers, given.starts.choose(request.choose).tolist()
             else:

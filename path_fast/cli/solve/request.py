@@ -32,5 +32,5 @@ class Request(NamedTuple):
             raise ValueError(f"--{given[0]} is for {because}")
 
     def generators(self, puzzles: Tensor) -> list[torch.Generator]:
-        """A puzzle gets the same glyphs and noise wherever it stands in its file."""
+        """A puzzle gets the same noise wherever it stands in its file."""
         return [torch.Generator().manual_seed(zlib.crc32(puzzle.numpy().tobytes(), self.seed)) for puzzle in puzzles]

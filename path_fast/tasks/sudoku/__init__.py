@@ -3,7 +3,7 @@
 from ._classical import propagate_and_search
 from ._generator import generate
 from ._geometry import Box as Box
-from ._glyphs import load_glyphs, render
+from ._glyphs import load_glyphs, render, typical_glyphs
 from ._judge import Judge, load_judge
 from ._pictures import read_picture, write_picture
 from ._reader import parse_puzzles, read_puzzles, stream_puzzles
@@ -25,6 +25,7 @@ __all__ = [
     "render",
     "stream_puzzles",
     "to_text",
+    "typical_glyphs",
     "violations",
     "write_picture",
 ]

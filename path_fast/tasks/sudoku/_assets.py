@@ -13,6 +13,7 @@ from ...reference.weights import reading
 GLYPHS_FILE = "mnist/glyphs.safetensors"
 PRINTED_FILE = "printed-digits/glyphs.safetensors"
 JUDGE_FILE = "sudoku-judge/judge.safetensors"
+PHOTO_READER_FILE = "sudoku-photo-reader/reader.safetensors"
 _FORMAT_VERSION = "1"
 
 

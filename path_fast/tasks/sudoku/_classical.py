@@ -30,18 +30,6 @@ def propagate_and_search(puzzles: Tensor) -> Searched:
     return Searched(grids, *counts.unbind(1))
 
 
-def has_another_solution(puzzle: Tensor, solution: Tensor) -> bool:
-    """Whether the clues also allow a grid other than this one."""
-    cells = [1 << digit >> 1 or _ANY for digit in puzzle.tolist()]
-    for cell, digit in enumerate(solution.tolist()):
-        if cells[cell] == _ANY:
-            decided = [other for other, bits in enumerate(cells) if bits != _ANY]
-            if _Search().solve([*cells[:cell], _ANY ^ 1 << digit - 1, *cells[cell + 1 :]], decided):
-                return True
-            cells[cell] = 1 << digit - 1  # every solution has it
-    return False
-
-
 class _Search:
     guesses = visits = 0
 

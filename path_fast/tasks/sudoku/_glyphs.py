@@ -43,6 +43,14 @@ def load_glyphs(mnist_folder: str | os.PathLike[str] | None = None, split: str =
     return tuple(images[labels == digit] for digit in range(1, 10))
 
 
+def typical_glyphs() -> tuple[Tensor, ...]:
+    """For typed puzzles, which no odd handwriting should cost: of each digit, the shipped glyph nearest to its mean."""
+    glyphs = torch.stack(load_glyphs())
+    ink = glyphs.flatten(2).float()
+    nearest = torch.cosine_similarity(ink, ink.mean(1, keepdim=True), dim=2).argmax(1)
+    return glyphs[torch.arange(9), nearest, None].unbind()
+
+
 def render(grids: Tensor, generator: torch.Generator | None = None, glyphs: Sequence[Tensor] | None = None) -> Tensor:
     """Draws grids with a random glyph in each cell: (n, 1, 144, 144) float32 in [0, 1] on the CPU, white on black."""
     check_grids(grids)

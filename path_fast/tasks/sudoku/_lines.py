@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from enum import Enum, auto
+from urllib.parse import unquote
 
 BLANKS = "0._-*?xXoO"
 # Blank marks that also draw rules and spacers. A space stands for an empty cell of a sheet.
 FILLERS = frozenset("-_* ")
+LINK = re.compile(r"\s*(?:[A-Za-z][\w+.-]*://|www\.|[\w-]+(?:\.[A-Za-z]{2,})+/[^\s?#]*[?#])\S*\s*\Z")
 
 _CELL = f"[1-9{re.escape(BLANKS)}]"
 _CELLS = re.compile(f"{_CELL}*")
@@ -55,6 +57,8 @@ def classify(line: str) -> tuple[Kind, str]:
     """The kind of a line and its cells. A sheet's row keeps its empty margins, so it can be wider than nine."""
     if not line.isascii():
         line = unicodedata.normalize("NFKC", line).translate(_TO_ASCII)
+    if LINK.match(line) and (puzzle := _unbroken_puzzle("\n".join(re.split("[/?&=#]", unquote(line.strip()))))):
+        return Kind.PUZZLE, puzzle
     if _HASH_BLANKS.fullmatch(line):
         raise LineError("'#' starts a comment and cannot mark a blank; use 0")
     content = _COMMENT.split(line, maxsplit=1)[0]

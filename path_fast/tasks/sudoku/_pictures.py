@@ -1,7 +1,6 @@
 """Picture files of grids, as the renderer draws them."""
 
 import os
-import warnings
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from ..._files import writing
-from ..._pictures import FORMATS, upright_rgba
+from ..._pictures import DAMAGED, open_lazily, upright_rgba
 from .._images import to_picture
 from ._glyphs import CELL_SIZE, IMAGE_SIZE, split_cells
 from ._rules import PuzzleError
@@ -24,16 +23,14 @@ _EXPECTED = (
 def read_picture(path: str | os.PathLike[str]) -> Tensor:
     """A picture of a grid as (1, 1, 144, 144) float32 in [0, 1]. Anything else raises PuzzleError."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", Image.DecompressionBombWarning)
-            with Image.open(path, formats=FORMATS) as picture:
-                image = _to_image(picture)
+        with open_lazily(path) as picture:
+            image = _to_image(picture)
         _check_drawing(image)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError:
         raise PuzzleError(f"{path}: far too large; {_EXPECTED}") from None
     except UnidentifiedImageError:
         raise PuzzleError(f"{path}: not a picture that can be read; {_EXPECTED}") from None
-    except (OSError, SyntaxError, ValueError) as error:  # Pillow raises all three for damaged files.
+    except DAMAGED as error:
         raise PuzzleError(f"{path}: {getattr(error, 'strerror', None) or error}; {_EXPECTED}") from None
     return image
 

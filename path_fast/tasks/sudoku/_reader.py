@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, TextIO
@@ -15,10 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._pictures import PDF_ADVICE, PDF_MARK
 from . import _json
 from ._lines import BLANKS, FILLERS, Kind, LineError, classify, is_delimited
 from ._rows import ReadError, Row, ends_a_grid, join_rows
-from ._rules import PuzzleError, first_clash
+from ._rules import FEWEST_CLUES, PuzzleError, first_clash
 
 Source = str | os.PathLike[str] | BinaryIO
 Puzzles = Iterator[tuple[int, str]]  # each one's line, and its 81 cells
@@ -28,6 +29,11 @@ _MAX_LINE_LENGTH = 10_000
 _BATCH = 8192
 _NOT_UTF_8, _BINARY = re.compile("[\ud800-\udfff]"), re.compile("[\x00-\x08]")
 _OPEN_LIST, _ONLY_NUMBERS = re.compile(r"\[[\d\s,]*+\Z"), re.compile(r"[\d\s,]*+")
+# A CSV's quoted field, in which two quotes stand for one, that is still open at the end of the text.
+_OPEN_QUOTE = re.compile(r"""(?:(?: *+"(?:[^"]|"")*+" *+|[^",;\t]*+)[,;\t])*+ *+"(?:[^"]|"")*+""")
+_SECTION = re.compile(r"\s*\[([A-Za-z ]+)\]\s*")  # of SadMan's .sdk
+_SECTIONS_OF_A_GAME = ("state", "solution", "pencilmarks", "colours", "colors")
+_FEWEST_BLANKS = 10  # of a puzzle that is printed with its solution
 _BLANKS_TO_ZERO = bytes.maketrans(f"{BLANKS} ".encode(), b"0" * (len(BLANKS) + 1))
 
 
@@ -43,8 +49,13 @@ def parse_puzzles(text: str, source: str = "<text>") -> Tensor:
     return torch.cat(list(_batches(_puzzles(pieces, source), _BATCH, source)))
 
 
-def stream_puzzles(path: Source, batch: int, most_bytes: int | None = None) -> Iterator[Tensor]:
-    """The same, `batch` at a time and in constant memory. All that lies before a fault comes before its PuzzleError."""
+def stream_puzzles(
+    path: Source, batch: int, most_bytes: int | None = None, on_clash: Callable[[PuzzleError], None] | None = None
+) -> Iterator[Tensor]:
+    """The same, `batch` at a time and in constant memory. All that lies before a fault comes before its PuzzleError.
+
+    With `on_clash`, puzzles whose clues clash come like any other, and it gets the error of a batch's first.
+    """
     source = str(path) if isinstance(path, str | os.PathLike) else getattr(path, "name", "<stream>")
     try:
         with ExitStack() as stack:
@@ -53,12 +64,14 @@ def stream_puzzles(path: Source, batch: int, most_bytes: int | None = None) -> I
                 _check_size(os.fstat(path.fileno()).st_size, most_bytes, source)
             text = io.TextIOWrapper(path, "utf-8-sig", "surrogateescape")
             stack.callback(lambda: text.closed or text.detach())  # a stream stays the caller's to close
-            yield from _batches(_puzzles(_pieces(text, source, most_bytes), source), batch, source)
+            yield from _batches(_puzzles(_pieces(text, source, most_bytes), source), batch, source, on_clash)
     except OSError as error:
         raise PuzzleError(f"{source}: {error.strerror}") from None
 
 
-def _batches(puzzles: Puzzles, batch: int, source: str) -> Iterator[Tensor]:
+def _batches(
+    puzzles: Puzzles, batch: int, source: str, on_clash: Callable[[PuzzleError], None] | None = None
+) -> Iterator[Tensor]:
     for turn in itertools.count():
         lines, cells, fault = [], bytearray(), None
         try:
@@ -69,16 +82,23 @@ def _batches(puzzles: Puzzles, batch: int, source: str) -> Iterator[Tensor]:
             fault = error
         grids = np.frombuffer(cells.translate(_BLANKS_TO_ZERO), np.uint8).reshape(-1, 81) - ord("0")
         if clash := first_clash(grids):
-            fault = ReadError(lines[clash.puzzle], f"clues clash: {clash.digit} repeats in {clash.unit}")
-            grids = grids[: clash.puzzle]
+            clashing = ReadError(lines[clash.puzzle], f"clues clash: {clash.digit} repeats in {clash.unit}")
+            if on_clash:
+                on_clash(_located(clashing, source))
+            else:
+                fault, grids = clashing, grids[: clash.puzzle]
         if len(grids):
             yield torch.from_numpy(grids.astype(np.int64))
         elif turn == 0 and not fault:
             fault = ReadError(1, "no puzzle found; expected a line of 81 cells, or 9 rows of 9")
         if fault:
-            raise PuzzleError(f"{source}, line {fault.args[0]}: {fault.args[1]}")
+            raise _located(fault, source)
         if len(grids) < batch:
             return
+
+
+def _located(fault: ReadError, source: str) -> PuzzleError:
+    return PuzzleError(f"{source}, line {fault.args[0]}: {fault.args[1]}")
 
 
 def _check_size(size: int, most: int | None, source: str) -> None:
@@ -91,6 +111,8 @@ def _pieces(text: TextIO, source: str, most_bytes: int | None) -> Iterator[str]:
     number, size = 1, 0
     while piece := text.readline(_MAX_LINE_LENGTH + 1):
         _check_size(size := size + len(piece), most_bytes, source)
+        if size == len(piece) and piece.startswith(PDF_MARK):
+            raise ReadError(number, PDF_ADVICE)
         if not piece.isascii() and _NOT_UTF_8.search(piece):
             raise ReadError(number, "not UTF-8 text; save the file as UTF-8 text or CSV")
         if _BINARY.search(piece):
@@ -185,7 +207,52 @@ def _unwrapped(pieces: Iterable[str]) -> Iterator[str]:
     yield from held
 
 
+def _unquoted(lines: Iterable[str]) -> Iterator[str]:
+    """A row of a CSV comes on one line, though a quoted field has line breaks. Comments keep the count."""
+    held: list[str] = []
+    for line in lines:
+        if not held and not ('"' in line and _OPEN_QUOTE.fullmatch(line)):
+            yield line
+            continue
+        held.append(line)
+        if '"' in line and not _OPEN_QUOTE.fullmatch(row := " ".join(held)):
+            # A quote that closes in mid-field was a stray one.
+            yield from [row, *["#"] * (len(held) - 1)] if re.match(r'(?:[^"]|"")*+" *(?:[,;\t]|$)', line) else held
+            held = []
+        elif sum(map(len, held)) + len(held) > _MAX_LINE_LENGTH:
+            yield from held
+            held = []
+    yield from held
+
+
+def _without_saved_games(lines: Iterable[str]) -> Iterator[str]:
+    """After [Puzzle], the sections that tell how far its game has come are emptied."""
+    follows_a_puzzle = is_passed_over = False
+    for line in lines:
+        if section := _SECTION.fullmatch(line):
+            name = section[1].replace(" ", "").lower()
+            follows_a_puzzle |= name == "puzzle"
+            is_passed_over = follows_a_puzzle and name in _SECTIONS_OF_A_GAME
+        yield "" if is_passed_over else line
+
+
 def _text_puzzles(pieces: Iterable[str], first_number: int) -> Puzzles:
+    """Without the solutions that are printed under their puzzles."""
+    before = ""
+    for line, cells in _grids(pieces, first_number):
+        if not _is_solution(cells, before):
+            yield line, cells
+        before = cells
+
+
+def _is_solution(grid: str, puzzle: str) -> bool:
+    if "0" in grid or not grid.isdigit():
+        return False
+    kept = [clue == digit for clue, digit in zip(puzzle, grid, strict=False) if clue in "123456789"]
+    return FEWEST_CLUES <= len(kept) <= 81 - _FEWEST_BLANKS and all(kept)
+
+
+def _grids(pieces: Iterable[str], first_number: int) -> Puzzles:
     rows: list[Row] = []
     try:
         yield from _line_by_line(pieces, first_number, rows)
@@ -202,7 +269,7 @@ def _line_by_line(pieces: Iterable[str], first_number: int, rows: list[Row]) -> 
     after_gap = in_table = False
     wide_rules: dict[str, int] = {}  # lines of 81 dashes and the like, by their mark
     marks: set[str] = set()
-    for number, line in enumerate(_unwrapped(pieces), first_number):
+    for number, line in enumerate(_without_saved_games(_unquoted(_unwrapped(pieces))), first_number):
         if re.match(r'\s*(\{|\[\s*["[{])', line) and (found := list(_json_puzzles(_as_json(line), number))):
             yield from itertools.chain(_taken(rows), found)
             continue

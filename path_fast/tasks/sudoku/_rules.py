@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ._geometry import USUAL_BOX, Box, units
 
+FEWEST_CLUES = 17  # of a puzzle with one solution
 _UNITS = units(USUAL_BOX).numpy()
 _UNIT_NAMES = [f"{kind} {number}" for kind in ("row", "column", "box") for number in range(1, 10)]
 _DIGIT_BITS = np.array([0] + [1 << shift for shift in range(9)], dtype=np.uint16)
@@ -62,7 +63,11 @@ def is_solved(puzzles: Tensor, grids: Tensor, box: Box = USUAL_BOX) -> Tensor:
         raise ValueError(f"expected one grid a puzzle, got shapes {tuple(puzzles.shape)} and {tuple(grids.shape)}")
     check_grids(grids, side)
     puzzles, grids = puzzles.cpu(), grids.cpu()
-    return (broken_units(grids, box) == 0) & ((puzzles == 0) | (puzzles == grids)).all(dim=1)
+    return (broken_units(grids, box) == 0) & keeps_the_clues(puzzles, grids)
+
+
+def keeps_the_clues(puzzles: Tensor, grids: Tensor) -> Tensor:
+    return ((puzzles == 0) | (puzzles == grids)).all(dim=-1)
 
 
 def to_text(grid: Tensor) -> str:

@@ -1,7 +1,7 @@
 """Reads 4 × 4 and 6 × 6 puzzles: a line for each puzzle, or for each row."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,9 @@ _SEPARATORS = re.compile(r"""[\s,;|"'\[\]]+""")
 _NO_CELLS = re.compile(r"\s*(#.*|[\s,;|]*|[-+=|\s]*[+=][-+=|\s]*|[^\W\d_]{2,}\D*\d*\W*)")  # comments, rules, titles
 
 
-def small_puzzles(lines: Iterable[str], box: Box, source: str) -> Iterator[Tensor]:
+def small_puzzles(
+    lines: Iterable[str], box: Box, source: str, on_clash: Callable[[PuzzleError], None]
+) -> Iterator[Tensor]:
     """Each as (cells,), with 0 for a blank."""
     side, held, number = box[0] * box[1], "", 0
     is_cells = re.compile(f"[1-{side}{re.escape(BLANKS)}]+").fullmatch
@@ -35,7 +37,7 @@ def small_puzzles(lines: Iterable[str], box: Box, source: str) -> Iterator[Tenso
         if len(held := held + cells) == side**2:
             grid, held, found_any = torch.tensor([int(cell) if cell.isdigit() else 0 for cell in held]), "", True
             if F.one_hot(grid[units(box)], side + 1)[:, :, 1:].sum(1).max() > 1:
-                raise PuzzleError(f"{source}, line {number}: clues clash")
+                on_clash(PuzzleError(f"{source}, line {number}: clues clash"))
             yield grid
     if held or not found_any:
         raise PuzzleError(f"{source}, line {max(1, number)}: {'incomplete grid' if held else 'no puzzle found'}")

@@ -12,12 +12,14 @@ from ...settings import Share
 from .. import cells
 from ..data import Data
 from ..dice import Dice
+from ..familiar import Familiar
 from ..protocol import Exam, Examples, Layout, PictureTask, Split
 from . import _canvas, _sources
 from ._assets import ASSETS, PRINTED_FILE, load_asset
-from ._glyphs import CELL_SIZE, load_glyphs, to_cells
+from ._glyphs import CELL_SIZE, load_glyphs, to_cells, typical_glyphs
 from ._grids import Grids
 from ._judge import load_judge, read_cells
+from ._rules import keeps_the_clues
 
 _CELLS_PER_CHUNK = 1024
 
@@ -52,8 +54,9 @@ class Sudoku(Grids, PictureTask):
         return super().regions()
 
     def examples(self, data: Data, device: torch.device) -> Callable[[Dice], Examples]:
-        printed = _Font(load_asset(ASSETS / PRINTED_FILE)["glyphs"].unbind(), self.cell, device)
-        return _Examples(self, self.training_grids(data, device), self.font(data, "train", device), printed)
+        return _Examples(
+            self, self.training_grids(data, device), self.font(data, "train", device), self._printed(device)
+        )
 
     def exam(self, data: Data, split: Split) -> Exam:
         (name, grids), font, read = self.exam_grids(data, split), self.font(data, split), self.reader()
@@ -66,12 +69,25 @@ class Sudoku(Grids, PictureTask):
 
         return Exam(name, len(grids), puzzle, lambda numbers, pictures: self.marks(grids[numbers], read(pictures)))
 
+    def sample(self, data: Data, count: int) -> Examples:
+        """Any digits will do, with any share of blanks, and those need no data."""
+        cpu, dice = torch.device("cpu"), Dice(count, torch.device("cpu"), generator=torch.Generator().manual_seed(0))
+        digits = dice.below(self.side, self.side**2) + 1
+        grids = torch.stack([digits * dice.chance(1.2 * dice.uniform(1) - 0.1, self.side**2), digits], dim=1)
+        font = _Font(load_glyphs()[: self.side], self.cell, cpu)
+        return _Examples(self, lambda _: grids, font, self._printed(cpu))(dice)
+
+    def keeps(self, familiar: Familiar, puzzle: Tensor, answer: Tensor) -> bool:
+        """A clue comes back in another handwriting, so it takes the judge."""
+        clues, grid = self.reader()(torch.stack([puzzle, answer.float().cpu()]))
+        return bool(keeps_the_clues(clues, grid))
+
     def drawer(self) -> Callable[[Tensor, torch.Generator], Tensor]:
-        """A function that draws one grid as this task's puzzles look, with the shipped glyphs."""
-        font = _Font(load_glyphs()[: self.side], self.cell, torch.device("cpu"))
+        """A function that draws one grid as this task's puzzles look, in a hand that leaves no doubt."""
+        font = _Font(typical_glyphs()[: self.side], self.cell, torch.device("cpu"))
 
         def draw(grid: Tensor, generator: torch.Generator) -> Tensor:
-            picture = font.draw(grid[None], torch.randint(2**31, (1, len(grid)), generator=generator))
+            picture = font.draw(grid[None], torch.zeros_like(grid))
             return self._framed(picture, self._places(Dice(1, grid.device, generator=generator)), self.aligned)[0]
 
         return draw
@@ -104,6 +120,9 @@ class Sudoku(Grids, PictureTask):
     @property
     def _sides(self) -> tuple[float, float]:
         return self._size * self.scales[0], self._size * self.scales[1]
+
+    def _printed(self, device: torch.device) -> "_Font":
+        return _Font(load_asset(ASSETS / PRINTED_FILE)["glyphs"].unbind(), self.cell, device)
 
     def _places(self, dice: Dice) -> Tensor:
         if self.canvas is None:

@@ -192,6 +192,6 @@ def test_damaged_missing_and_huge_pictures(tmp_path, monkeypatch):
     for name, message in {"cut.png": "truncated", "text.png": "not a picture", "absent.png": "No such file"}.items():
         with pytest.raises(PuzzleError, match=message):
             read_picture(tmp_path / name)
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 15_000)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10_000)
     with pytest.raises(PuzzleError, match="far too large"):
         read_picture(tmp_path / "whole.png")

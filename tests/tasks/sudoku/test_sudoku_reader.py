@@ -265,3 +265,26 @@ def test_published_collections(shared, name, count):
     grids = read_puzzles(shared / "data/sudoku" / name)
     assert len(grids) == count
     assert (grids == 0).any(dim=1).all()
+
+
+@pytest.mark.parametrize("name", ['"Monday\neasy"', '"a ""b"",\n\n1 2 3\n#4"', '"\nx\n"'])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_quoted_line_break_stays_in_its_field(name, delimiter):
+    table = [("name", "puzzle", "note"), (name, A, "x"), ("y", B, name), ("z", A[1:], "")]
+    assert parse(lines(map(delimiter.join, table[:3]))) == [A, B]
+    with pytest.raises(PuzzleError, match=f"line {4 + 2 * name.count(chr(10))}: 80 cells"):
+        parse(lines(map(delimiter.join, table)))
+
+
+def test_a_stray_quote_swallows_no_puzzle():
+    assert parse(lines('"Week 1', A, '"Week 2" of two', B, '"Last', A)) == [A, B, A]
+
+
+@pytest.mark.parametrize("form", [lambda grid: [grid], lambda grid: [*rows(grid), ""]])
+def test_a_solution_under_its_puzzle_is_no_puzzle(form):
+    assert parse(lines(form(A), "Solution:", form(SOLVED), form(B), form(SOLVED))) == [A, B, SOLVED]
+
+
+def test_a_saved_game_is_no_puzzle():
+    state = rows(SOLVED[:9] + A[9:])
+    assert parse(lines("[Puzzle]", rows(A), "[State]", state, "[PencilMarks]", "12,,3", "[Puzzle]", rows(B))) == [A, B]

@@ -1,74 +1,86 @@
-"""Photos, scans and screenshots of a 9 × 9 Sudoku. They become pictures for the model, and no digit is read here."""
+"""Photos, scans and screenshots of 9 × 9 Sudoku puzzles."""
 
 import os
-from typing import IO, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
-from ... import cells
 from ..._images import open_picture
 from ...data import DataError
-from .._classical import has_another_solution
-from .._glyphs import to_cells
-from .._rules import PuzzleError, is_solved
-from ._glyphs import glyphs_in
-from ._lattice import Lattice, find_lattice, ink_of
+from .._glyphs import split_cells
+from .._judge import load_judge
+from .._pictures import read_picture
+from .._rules import FEWEST_CLUES, PuzzleError
+from ..reading import Reading
+from ._lattice import find_lattices
+from ._networks import CellReader, load_photo_reader
 from ._overlay import overlay
+from ._patches import patches_of, pitch_of
 
-MOST_PIXELS = 64_000_000
-_MOST_REREAD = 2
-_KEPT_SIDE = 2400  # of the photo that the answer is drawn on
-_SEARCHED_SIDES = (800, 1600)  # the second finds a grid that is a small part of a page
+MOST_PIXELS = 110_000_000
+_KEPT_SIDE = 2400  # of the photo that is read, and that the answer is drawn on
+_JUDGES_DOUBT = 3.0  # a temperature: the judge is far too sure of its mistakes
 
 
 class Photo(NamedTuple):
+    """One grid of it."""
+
     image: Image.Image
-    lattice: Lattice  # in its pixels
-    picture: Tensor  # (1, 1, 144, 144): the cleaned cells, white on black
-    is_clue: Tensor  # (81,): which cells show something
+    centres: np.ndarray  # (9, 9, 2) in its pixels, counted as the digits stand upright
 
-    def reading(self, grid: Tensor, reread: Tensor | None) -> tuple[Tensor, list[str]]:
-        """The clues that a model's answer shows it to have read, and what speaks against trusting them.
-
-        The rules judge the answer here, and have no part in it.
-        """
-        clues = grid * self.is_clue
-        if not is_solved(clues[None], grid[None]):
-            return clues, ["no solution was found for the clues as read: one may be misread, or the photo not upright"]
-        if has_another_solution(clues, grid):
-            return clues, ["the clues as read have several solutions, so one was probably missed or misread"]
-        if reread is not None and reread.sum() > _MOST_REREAD:
-            return clues, [f"{int(reread.sum())} clues fit only when read otherwise than they look"]
-        return clues, []
-
-    def with_answer(self, painted: Tensor, reread: Tensor | None) -> Image.Image:
-        """A (1, 144, 144) painted grid over the photo: blanks are filled, and each clue has its reading in a corner."""
-        doubtful = torch.zeros_like(self.is_clue) if reread is None else reread
-        return overlay(self.image, self.lattice, painted, self.is_clue, doubtful)
+    def with_answer(self, clues: Tensor, grid: Tensor, marked: tuple[int, ...]) -> Image.Image:
+        """Blanks are filled, each clue has its reading in a corner, and the `marked` cells get a red frame."""
+        return overlay(self.image, self.centres, clues.tolist(), grid.tolist(), marked)
 
 
-def read_photo(source: str | os.PathLike[str] | IO[bytes], name: object = None) -> Photo:
-    """Find the grid, straighten it and clean its cells. Raises PuzzleError. The digits must be roughly upright."""
-    name = source if name is None else name
+@torch.no_grad()
+def read_puzzles_in(source: str | os.PathLike[str], name: object = None) -> list[tuple[Reading, Photo | None]]:
+    """Every puzzle in a picture file. A drawing such as the renderer's comes without a photo. Raises PuzzleError."""
+    name, drawing = source if name is None else name, None
+    with suppress(PuzzleError):
+        drawing = read_picture(source)
+    if drawing is not None and (digits := load_judge().read(drawing)[0]).any():
+        logits = torch.cat([torch.where(digits > 0, -99.0, 99.0)[:, None], load_judge()(split_cells(drawing))], dim=1)
+        return [(Reading.seen(logits / _JUDGES_DOUBT), None)]
     try:
         image = open_picture(source, name, MOST_PIXELS, _KEPT_SIDE)
     except DataError as error:
         raise PuzzleError(str(error)) from None
-    for side in _SEARCHED_SIDES:
-        scale = side / max(image.size)
-        size = (max(1, round(scale * image.width)), max(1, round(scale * image.height)))
-        grey = np.asarray(image.convert("L").resize(size, Image.Resampling.LANCZOS))
-        for is_dark_mode in (False, True):
-            if (lattice := find_lattice(ink_of(cv2.bitwise_not(grey) if is_dark_mode else grey))) is None:
-                continue
-            lattice = lattice.scaled(1 / scale)
-            glyphs = glyphs_in(np.asarray(image), lattice, is_dark_mode)
-            if not glyphs.any():
-                raise PuzzleError(f"{name}: the grid shows no digits")
-            picture = cells.join(to_cells(glyphs).clamp(0, 1)[None])
-            return Photo(image, lattice, picture, torch.any(glyphs.flatten(1) > 0, dim=1))
-    raise PuzzleError(f"{name}: no 9 × 9 grid was found; all of it must show, with its lines")
+
+    pixels, networks = np.asarray(image), load_photo_reader()
+    if np.ptp(pixels, axis=(0, 1)).max() < 8:
+        raise PuzzleError(f"{name}: the picture is blank")
+    lattices = [each.centres for each in find_lattices(pixels, networks.finder)]
+    grids = _in_reading_order([centres for centres in lattices if centres.shape[:2] == (9, 9)])
+    read = (_read_upright(pixels, centres, networks.reader) for centres in grids)
+    filled = [(logits, centres, int(logits.argmax(1).count_nonzero())) for logits, centres in read]
+    # Beside a puzzle, a grid with fewer digits than any puzzle has is a spare one, or no grid at all.
+    if least := min(FEWEST_CLUES, max((count for *_, count in filled), default=0)):
+        return [(Reading.seen(logits), Photo(image, centres)) for logits, centres, count in filled if count >= least]
+    if grids:
+        raise PuzzleError(f"{name}: the grid shows no digits")
+    found = f", but one of {' × '.join(map(str, lattices[0].shape[:2]))} cells" if lattices else ""
+    raise PuzzleError(f"{name}: no 9 × 9 grid was found{found}; only 9 × 9 puzzles are read, and all must show")
+
+
+def _read_upright(pixels: np.ndarray, centres: np.ndarray, reader: CellReader) -> tuple[Tensor, np.ndarray]:
+    logits, turns = reader(torch.from_numpy(patches_of(pixels, centres))[None])
+    if turn := int(turns.argmax()):
+        centres = np.rot90(centres, -turn)
+        logits, _ = reader(torch.from_numpy(patches_of(pixels, centres))[None])
+    return logits[0], centres
+
+
+def _in_reading_order(grids: list[np.ndarray]) -> list[np.ndarray]:
+    """Row by row, and those that are much smaller than the largest, as yesterday's solution is, come last."""
+    largest, ordered = max(map(pitch_of, grids), default=0), list[np.ndarray]()
+    while grids:
+        grids.sort(key=lambda each: (pitch_of(each) < 0.7 * largest, each[4, 4, 1]))
+        count = next((n for n, each in enumerate(grids) if abs(each[4, 4, 1] - grids[0][4, 4, 1]) > 4 * largest), None)
+        ordered += sorted(grids[:count], key=lambda each: (pitch_of(each) < 0.7 * largest, each[4, 4, 0]))
+        grids = grids[count:] if count else []
+    return ordered

@@ -1,134 +1,151 @@
-"""Where the grid is. It grows from its cells, so a cut border or a second grid next to it does no harm."""
+"""Where the grids are. The finder marks cells, and neighbours are joined, so curl and gaps do no harm."""
 
-import itertools
+import heapq
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial import KDTree
 
-_INK_LEVELS = (0.03, 0.06, 0.12, 0.25)  # thin lines close a cell only at the low ones, and noise fills it there
-_SMALLEST_CELL = 14  # pixels
-_SEEDS = 6
-_FEWEST_CELLS = 24
-_OFF_CENTRE = 0.2  # of a cell
-_LINE_SAMPLES = 16  # a cell
+from ._networks import HEAT_STRIDE, CellFinder
+from ._patches import pitch_of, rescaled
+
+_FEWEST_PIXELS, _MOST_PIXELS = 100**2, 1100**2  # of the sizes that are searched
+_ZOOM = 1.5  # from one size to the next, well within the finder's range of pitches
+_MARGIN = 16  # pixels around the picture, which may be cut at the grid's edge
+_LEAST_HEAT = 0.2
+_OFF_CENTRE = 0.35  # of a cell
+_FEWEST_CELLS = 12
+_BOXES_SAY = 0.3  # against that of the cells
+_AROUND_NINES = (8, 9, 10, 11, 18)  # cells a side. Any other count is a puzzle of another size
+_LEAST_FILLED = 0.8  # of a grid's cells are found
 
 
 class Lattice(NamedTuple):
-    """From (column, row), counted in cells, to pixels: a perspective, and a quadratic for the curl of the page."""
+    centres: np.ndarray  # (rows, columns, 2): x and y
+    merit: float
 
-    homography: np.ndarray
-    curl: np.ndarray  # (6, 2), in cells
-
-    def __call__(self, places: np.ndarray) -> np.ndarray:
-        return _mapped(self.homography, places + _monomials(places) @ self.curl)
-
-    def scaled(self, factor: float) -> "Lattice":
-        """OpenCV puts a pixel's centre at its whole number."""
-        shift = (factor - 1) / 2
-        return self._replace(homography=np.array([[factor, 0, shift], [0, factor, shift], [0, 0, 1]]) @ self.homography)
-
-    def straightened(self, image: np.ndarray, cell: int, margin: float = 0) -> np.ndarray:
-        steps = (np.arange(round((9 + 2 * margin) * cell)) + 0.5) / cell - margin
-        sources = self(np.stack(np.meshgrid(steps, steps), axis=-1)).astype(np.float32)
-        return cv2.remap(image, sources[..., 0], sources[..., 1], cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    def covers(self, other: "Lattice") -> bool:
+        outline = cv2.convexHull(self.centres.reshape(-1, 2).astype(np.float32))
+        return cv2.pointPolygonTest(outline, other.centres.mean((0, 1)).tolist(), measureDist=False) >= 0
 
 
-def ink_of(grey: np.ndarray, reach: int = 17, blur: float = 1.0) -> np.ndarray:
-    """How much darker than the paper around it each pixel is, from 0 to 1, so that shadows drop out."""
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), blur)
-    paper = cv2.morphologyEx(smooth, cv2.MORPH_CLOSE, np.ones((reach, reach), np.uint8))
-    return 1 - (smooth + 1) / (paper + 1)
+def find_lattices(picture: np.ndarray, finder: CellFinder) -> list[Lattice]:
+    """Of any number of cells. A grid shows at several sizes, and the clearest view of it is kept."""
+    found, (height, width) = list[Lattice](), picture.shape[:2]
+    scale = min(1.5, (_MOST_PIXELS / (height * width)) ** 0.5)
+    while scale**2 * height * width > _FEWEST_PIXELS and scale * min(height, width) > 4 * _MARGIN:
+        resized = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        for places, points, heat in _joined(*_peaks(resized, finder)):
+            found += _lattices(places, rescaled(points, 1 / scale), heat)
+        scale /= _ZOOM
+    kept: list[Lattice] = []
+    for lattice in sorted(found, key=lambda each: -each.merit):
+        if not any(other.covers(lattice) or lattice.covers(other) for other in kept):
+            kept.append(lattice)
+    return kept
 
 
-def find_lattice(ink: np.ndarray) -> Lattice | None:
-    if len(boxes := _empty_squares(ink)) < _FEWEST_CELLS:
-        return None
-    centres, sides = boxes[:, :2], boxes[:, 2]
-    company = np.zeros(len(boxes))
-    for index, near in enumerate(KDTree(centres).query_ball_point(centres, 4 * sides)):
-        company[index] = sides[index] * _alike(sides[near], sides[index]).sum()  # of two grids, the larger
-    best, most = None, 0.0
-    for _ in range(_SEEDS):
-        seed = int(company.argmax())
-        company[np.linalg.norm(centres - centres[seed], axis=1) < 2.5 * sides[seed]] = 0
-        if (lattice := _grown(boxes, seed, ink)) and (score := _line_evidence(lattice, ink)) > 0:
-            score *= float(np.linalg.norm(np.diff(lattice(np.array([[0, 0], [9, 9]])), axis=0)))
-            best, most = (lattice, score) if score > most else (best, most)
-    return best
+def _peaks(picture: np.ndarray, finder: CellFinder) -> tuple[np.ndarray, np.ndarray]:
+    """The centres of cells, (n, 2), and for each how sure the finder is of it, and of its being a box's middle."""
+    below, right = (_MARGIN + -side % 8 for side in picture.shape[:2])
+    padded = cv2.copyMakeBorder(picture, _MARGIN, below, _MARGIN, right, cv2.BORDER_REPLICATE)
+    (heat,) = finder(torch.from_numpy(padded).permute(2, 0, 1)[None] / 255).sigmoid()
+    is_peak = (heat[0] == F.max_pool2d(heat[:1], 5, 1, 2)[0]) & (heat[0] > _LEAST_HEAT)
+    edge = _MARGIN // HEAT_STRIDE
+    rows, columns = is_peak[edge : -below // HEAT_STRIDE, edge : -right // HEAT_STRIDE].nonzero().T.numpy() + edge
+    logs = heat[0].clamp(min=1e-6).log().numpy()
+    top, sides = logs[rows, columns], [(logs[rows, columns + step], logs[rows + step, columns]) for step in (-1, 1)]
+    before, after = np.array(sides)
+    shift = (after - before) / (2 * (2 * top - before - after) + 1e-6)  # to the top of a Gaussian through the three
+    return rescaled(np.stack([columns, rows], axis=1) + shift.T, HEAT_STRIDE) - _MARGIN, heat.numpy()[
+        :, rows, columns
+    ].T
 
 
-def _empty_squares(ink: np.ndarray) -> np.ndarray:
-    """(n, 4): the centre, side and angle of each roughly square patch of paper."""
-    boxes = []
-    for level in _INK_LEVELS:
-        paper = cv2.erode((ink < level).astype(np.uint8), np.ones((3, 3), np.uint8))
-        for outline in cv2.findContours(paper, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
-            if (area := cv2.contourArea(outline, oriented=True)) > -(_SMALLEST_CELL**2) / 2:  # holes turn the other way
-                continue
-            (x, y), (width, height), degrees = cv2.minAreaRect(outline)
-            filled = cv2.contourArea(cv2.convexHull(outline)) / (width * height)
-            if filled > 0.8 and -area > 0.5 * width * height and _alike(np.array(width), height):
-                boxes.append((x, y, np.sqrt(width * height) + 4, np.radians((degrees + 45) % 90 - 45)))
-    return np.array(boxes).reshape(-1, 4)
+def _joined(points: np.ndarray, heat: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Groups of points that lie as cells do: each one's column and row, its place in the picture, and its heat."""
+    if len(points) < _FEWEST_CELLS:
+        return
+    tree, is_free = KDTree(points), np.ones(len(points), bool)
+    for seed in np.argsort(-heat[:, 0]):
+        if is_free[seed] and (axes := _axes_at(points[seed], tree)) is not None:
+            members = _grown(seed, axes, tree, is_free)
+            if len(members) >= _FEWEST_CELLS:
+                chosen, places = [*members.values()], np.array([*members])
+                is_free[chosen] = False
+                yield places - places.min(0), points[chosen], heat[chosen]
 
 
-def _grown(boxes: np.ndarray, seed: int, ink: np.ndarray) -> Lattice | None:
-    """Ring by ring, each fit tells where the next cells should lie. Then the 9 × 9 of them that the lines bear out."""
-    x, y, side, angle = boxes[seed]
-    centres = boxes[_alike(boxes[:, 2], side), :2]
-    distances = np.linalg.norm(centres - (x, y), axis=1)
-    if not len(neighbours := distances[(distances > 0.8 * side) & (distances < 1.35 * side)]):
-        return None
-    cos, sin = np.median(neighbours) * np.array([np.cos(angle), np.sin(angle)])
-    homography = np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
-    for ring in (1, 2, 3, 4, 5, 6, 8, 8):
-        places = _mapped(np.linalg.inv(homography), centres)
-        cells = places.round()
-        fits = (np.abs(places - cells).max(1) < _OFF_CENTRE) & (np.abs(cells).max(1) <= ring)
-        if len(np.unique(cells[fits], axis=0)) > 8:
-            homography = cv2.findHomography(cells[fits], centres[fits])[0]
-            if homography is None or np.linalg.cond(homography) > 1e8:
-                return None
-
-    def inside(corner: tuple[int, ...]) -> np.ndarray:
-        return fits & ((cells >= corner) & (cells < np.add(corner, 9))).all(1)
-
-    def window(corner: tuple[int, ...]) -> Lattice:
-        chosen, origin = inside(corner), np.subtract(corner, 0.5)
-        terms = _monomials(cells[chosen] - origin)
-        curl = np.linalg.solve(terms.T @ terms + 0.1 * np.eye(6), terms.T @ (places - cells)[chosen])
-        return Lattice(homography @ np.array([[1, 0, origin[0]], [0, 1, origin[1]], [0, 0, 1]]), curl)
-
-    counts = {at: len(np.unique(cells[inside(at)] @ (1, 99))) for at in itertools.product(range(-8, 1), repeat=2)}
-    if (most := max(counts.values())) < _FEWEST_CELLS:
-        return None
-    fullest = [at for at in sorted(counts, key=lambda at: -counts[at])[:9] if counts[at] >= most - 5]
-    return max(map(window, fullest), key=lambda lattice: _line_evidence(lattice, ink))
+def _axes_at(point: np.ndarray, tree: KDTree) -> np.ndarray | None:
+    """The steps to the right and down, if the point has four neighbours that lie in a cross."""
+    steps = tree.data[tree.query(point, 5)[1][1:]] - point
+    right = steps[steps[:, 0].argmax()]
+    across = steps @ (-right[1], right[0])
+    left, down, up = steps[[(steps @ right).argmin(), across.argmax(), across.argmin()]]
+    lengths, slack = np.linalg.norm([right, down], axis=1), np.linalg.norm([right + left, down + up], axis=1)
+    is_cross = (slack < 0.2 * lengths).all() and across.max() > 0.85 * lengths.prod()
+    return np.stack([right - left, down - up]) / 2 if is_cross else None
 
 
-def _line_evidence(lattice: Lattice, ink: np.ndarray) -> float:
-    """How well ten lines run each way. It is 0 if more than two of either ten are missing."""
-    straight, score = lattice.straightened(cv2.blur(ink, (3, 3)), _LINE_SAMPLES, margin=0.5), 0.0
-    for image in (straight, straight.T):
-        along = image[_LINE_SAMPLES // 2 : -_LINE_SAMPLES // 2].reshape(-1, 10, _LINE_SAMPLES)
-        on, beside = along[:, :, 5:11].max(2), (along[:, :, 3] + along[:, :, 12]) / 2
-        is_line = (on > 1.3 * beside + 0.005).mean(0)
-        if (is_line > 0.6).sum() < 8:
-            return 0
-        score += is_line.sum()
-    return score
+def _grown(seed: int, axes: np.ndarray, tree: KDTree, is_free: np.ndarray) -> dict[tuple[int, int], int]:
+    """From cell to cell, the best fit first. Each passes on its own axes, which follow the perspective."""
+    members: dict[tuple[int, int], int] = {}
+    taken, waiting = set[int](), [(0.0, seed, (0, 0), axes.tolist())]
+    while waiting:
+        _, point, place, own = heapq.heappop(waiting)
+        if place in members or point in taken:
+            continue
+        members[place], axes = point, np.array(own)
+        taken.add(point)
+        moves = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])
+        misses, nearest = tree.query(tree.data[point] + moves @ axes)
+        for move, miss, other in zip(moves, misses / np.linalg.norm(moves @ axes, axis=1), nearest, strict=True):
+            if miss < _OFF_CENTRE and is_free[other] and other not in taken:
+                bent = axes + 0.4 * np.outer(move, tree.data[other] - tree.data[point] - move @ axes)
+                heapq.heappush(waiting, (miss, other, (place[0] + move[0], place[1] + move[1]), bent.tolist()))
+    return members
 
 
-def _alike(sides: np.ndarray, side: float) -> np.ndarray:
-    return (sides > side / 1.35) & (sides < side * 1.35)
+def _lattices(places: np.ndarray, points: np.ndarray, heat: np.ndarray) -> Iterator[Lattice]:
+    """A keypad, a row of labels or the next grid may continue a 9 × 9, whose boxes then tell where it lies."""
+    table = np.zeros((2, *places.max(0) + 1))  # by column and row
+    cells = table[0]
+    table[:, places[:, 0], places[:, 1]] = heat.T
+    spans = np.array([np.flatnonzero(sums > 0.4 * sums.max())[[0, -1]] for sums in (cells.sum(1), cells.sum(0))])
+    first, size = spans[:, 0], spans[:, 1] - spans[:, 0] + 1
+    if min(cells.shape) < 9 or size.min() not in _AROUND_NINES:
+        # A part of a grid may be as clear as the whole.
+        yield from _fitted(places - first, points, size, heat[:, 0].mean() * min(1, size.prod() / 81) ** 0.5)
+        return
+    windows = sliding_window_view(table, (9, 9), axis=(1, 2))
+    merits = windows[0].mean((2, 3)) + _BOXES_SAY * windows[1, :, :, 1::3, 1::3].mean((2, 3))
+    while merits.max() > 0:
+        x, y = np.unravel_index(merits.argmax(), merits.shape)
+        yield from _fitted(places - (x, y), points, np.array([9, 9]), merits[x, y])
+        merits[max(0, x - 8) : x + 9, max(0, y - 8) : y + 9] = 0
 
 
-def _mapped(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return cv2.perspectiveTransform(points.reshape(1, -1, 2).astype(np.float64), homography).reshape(points.shape)
+def _fitted(places: np.ndarray, points: np.ndarray, size: np.ndarray, merit: float) -> Iterator[Lattice]:
+    """The cells from (0, 0) up to `size`, also those that were missed, unless too many were or they lie unevenly."""
+    inside = ((places >= 0) & (places < size)).all(1)
+    if size.min() < 4 or inside.sum() < _LEAST_FILLED * size.prod():
+        return
+    every = np.stack(np.meshgrid(*map(np.arange, size)), axis=-1)
+    known = places[inside]
+    centres = _terms(every) @ np.linalg.lstsq(_terms(known), points[inside], rcond=None)[0]
+    # The fit evens out the finder's errors, and what was found keeps a crease in the page.
+    errors = points[inside] - centres[known[:, 1], known[:, 0]]
+    centres[known[:, 1], known[:, 0]] += errors / 2
+    if np.quantile(np.linalg.norm(errors, axis=1), 0.9) < 0.2 * pitch_of(centres):
+        yield Lattice(centres, float(merit))
 
 
-def _monomials(places: np.ndarray) -> np.ndarray:
-    x, y = np.moveaxis(places / 4.5 - 1, -1, 0)
-    return np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=-1)
+def _terms(places: np.ndarray) -> np.ndarray:
+    """A cubic for perspective and curl, and steps for the gaps between boxes."""
+    x, y = np.moveaxis(places, -1, 0)
+    return np.stack([*(x**i * y**j for i in range(4) for j in range(4 - i)), x // 3, y // 3], axis=-1).astype(float)

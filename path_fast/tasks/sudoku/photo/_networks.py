@@ -1,54 +1,80 @@
-"""What is written in each cell of a straightened grid, without the lines and the paper."""
+"""The two small networks that read a photo: one finds its cells, and one reads them. Neither knows a rule."""
 
-import cv2
-import numpy as np
+import functools
+
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from .._glyphs import framed
-from ._lattice import Lattice, ink_of
+from .._assets import ASSETS, PHOTO_READER_FILE, load_asset
 
-_CELL = 48  # pixels
-_MIDDLE = slice(12, 36)  # a digit has ink here, and a line has none
-_BORDER = 4
-_BLUR, _SHARPENING, _CUT = 3.0, 0.55, 0.3  # pixels, and two shares
-_LEAST_HEIGHT = 0.28  # of a cell. Pencil marks and specks are lower
-_FAINTEST = 0.35  # of the ink of the grid's clear digits. Print on the other side of the page is fainter
+PITCHES = (10, 26)  # pixels from cell to cell that the finder answers to
+HEAT_STRIDE = 2  # pixels
+PATCH = 32  # pixels of a cell, as the reader sees it
 
 
-def glyphs_in(photo: np.ndarray, lattice: Lattice, is_dark_mode: bool) -> Tensor:
-    """From RGB to (81, 28, 28) uint8 glyphs, framed as MNIST's are. A blank cell is all zero."""
-    # A remap takes single samples, so a large photo is sampled finely and then averaged.
-    straight = cv2.resize(lattice.straightened(photo, 2 * _CELL), (9 * _CELL,) * 2, interpolation=cv2.INTER_AREA)
-    grey = cv2.cvtColor(straight, cv2.COLOR_RGB2GRAY)
-    ink = ink_of(cv2.bitwise_not(grey) if is_dark_mode else grey, reach=_CELL // 2 + 1, blur=0.7)
-    cells = ink.reshape(9, _CELL, 9, _CELL).transpose(0, 2, 1, 3).reshape(81, _CELL, _CELL)
-    strengths = np.quantile(cells[:, _MIDDLE, _MIDDLE], 0.95, axis=(1, 2))
-    least = max(0.04, _FAINTEST * np.sort(strengths)[-10])
-    blank = torch.zeros(28, 28, dtype=torch.uint8)
-    found = (
-        _glyph(cell, strength) if strength > least else None for cell, strength in zip(cells, strengths, strict=True)
-    )
-    return torch.stack([blank if glyph is None else framed(glyph) for glyph in found])
+def _conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+    size = 2 + stride  # an even kernel keeps a halved picture centred
+    conv = nn.Conv2d(inputs, outputs, size, stride, dilation, dilation, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-def _glyph(ink: np.ndarray, strength: float) -> np.ndarray | None:
-    floor = float(np.quantile(ink, 0.25))
-    ink = (ink - floor) / (strength - floor)
-    dark = (ink > 0.45).astype(np.uint8)
-    for kernel in (np.ones((1, 44), np.uint8), np.ones((44, 1), np.uint8)):  # what is left of the lines
-        dark[cv2.dilate(cv2.morphologyEx(dark, cv2.MORPH_OPEN, kernel, borderValue=0), np.ones((3, 3))) > 0] = 0
-    dark[:_BORDER] = dark[-_BORDER:] = dark[:, :_BORDER] = dark[:, -_BORDER:] = 0
-    _, labels, _, centres = cv2.connectedComponentsWithStats(dark)
-    central = [
-        label
-        for label in np.unique(labels[_MIDDLE, _MIDDLE])
-        if label and np.abs(centres[label] - _CELL / 2).max() < 0.32 * _CELL
-    ]
-    glyph = np.isin(labels, central).astype(np.uint8)
-    if cv2.boundingRect(glyph)[3] < _LEAST_HEIGHT * _CELL:
-        return None
-    # Blur has widened the strokes and filled the loops, and an unsharp mask opens them again.
-    sharp = (ink - _SHARPENING * cv2.GaussianBlur(ink, (0, 0), _BLUR)) * glyph
-    sharp /= np.quantile(sharp[glyph > 0], 0.9)
-    return (255 * ((sharp - _CUT) / (1 - _CUT)).clip(0, 1)).astype(np.uint8)
+class CellFinder(nn.Module):
+    """From RGB in [0, 1], with sides that are multiples of 8, to two maps of logits.
+
+    They tell where a grid's cell has its centre, and where the middle one of a 3 × 3 box has.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.near = nn.Sequential(_conv(4, 16, 2), _conv(16, 32, 2), _conv(32, 32))
+        self.far = nn.Sequential(_conv(32, 48, 2), _conv(48, 48), _conv(48, 48, dilation=2), _conv(48, 48, dilation=2))
+        self.up = nn.Conv2d(48, 4 * 32, 1)
+        self.head = nn.Sequential(_conv(32, 32), nn.Conv2d(32, 2 * 4, 1))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        detail = pictures - F.avg_pool2d(F.pad(pictures, [2] * 4, "replicate"), 5, 1)
+        # Compressed, a pale line counts nearly as much as a black one, and the colour of the paper not at all.
+        edges = detail / (detail.abs() + 0.03)
+        inputs = torch.cat([edges, 4 * detail.mean(1, keepdim=True)], dim=1)
+        near = self.near(inputs.contiguous(memory_format=torch.channels_last))
+        return F.pixel_shuffle(self.head(near + F.pixel_shuffle(self.up(self.far(near)), 2)), 2)
+
+
+class CellReader(nn.Module):
+    """Reads each cell beside the others of its grid, which tell a digit from a pencil mark, or from the page's back."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        convs = (_conv(3, 32, 2), _conv(32, 32), _conv(32, 64, 2), _conv(64, 64), _conv(64, 64, 2))
+        self.features = nn.Sequential(*convs, nn.Flatten(), nn.Linear(64 * (PATCH // 8) ** 2, 128), nn.ReLU())
+        self.context = nn.Sequential(nn.Linear(2 * 128, 64), nn.ReLU())
+        self.digits = nn.Sequential(nn.Linear(128 + 64, 128), nn.ReLU(), nn.Linear(128, 10))
+        self.turns = nn.Linear(64, 4)
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """From (grids, cells, PATCH, PATCH, 3) uint8 to logits: each cell's digit, and each grid's quarter turns.
+
+        The digit 0 is a blank. Digits count only in a grid that is upright, and the turns are anticlockwise.
+        """
+        ink = patches / 255 - patches[:, :, 4:-4:2, 4:-4:2].flatten(2, 3).median(2).values[:, :, None, None] / 255
+        contrast = ink[:, :, 6:-6, 6:-6].abs().amax((2, 3, 4), keepdim=True)
+        usual = contrast.quantile(0.85, dim=1, keepdim=True)
+        ink = (ink / (contrast + usual / 3 + 0.02)).clamp(-2, 2)
+        own = self.features(ink.flatten(0, 1).permute(0, 3, 1, 2)).unflatten(0, patches.shape[:2])
+        context = self.context(torch.cat([own.mean(1), own.amax(1)], dim=1))
+        return self.digits(torch.cat([own, context[:, None].expand(-1, own.shape[1], -1)], dim=2)), self.turns(context)
+
+
+class PhotoReader(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.finder, self.reader = CellFinder(), CellReader()
+
+
+@functools.cache
+def load_photo_reader() -> PhotoReader:
+    with torch.device("meta"):
+        networks = PhotoReader()
+    networks.load_state_dict(load_asset(ASSETS / PHOTO_READER_FILE), assign=True)
+    return networks.float().eval().requires_grad_(False)

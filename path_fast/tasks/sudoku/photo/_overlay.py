@@ -1,38 +1,38 @@
-"""A painted answer, drawn onto the photo that its puzzle came from."""
+"""An answer, drawn onto the photo that its puzzle came from."""
+
+from collections.abc import Collection
 
 import cv2
 import numpy as np
-from PIL import Image
-from torch import Tensor
+from PIL import Image, ImageDraw, ImageFont
 
-from ... import cells
-from ._lattice import Lattice
+from ._patches import axes_of, pitch_of
 
-_CELL = 64  # pixels, before the drawing is laid onto the photo
-_ANSWER, _READING, _DOUBT = (0, 70, 220), (0, 140, 60), (230, 0, 0)
+_ANSWER, _READING, _DOUBT, _HALO = (0, 70, 220), (0, 140, 60), (230, 0, 0), (255, 255, 255)
 
 
-def overlay(photo: Image.Image, lattice: Lattice, painted: Tensor, is_clue: Tensor, doubtful: Tensor) -> Image.Image:
-    layer, glyphs = Image.new("RGBA", photo.size), cells.split(painted[None].float().cpu(), 9)[0, :, 0]
-    for cell, glyph in enumerate(glyphs.nan_to_num().numpy()):
-        row, column = divmod(cell, 9)
-        left, top, side = (column + 0.6, row + 0.02, 0.42) if is_clue[cell] else (column + 0.04, row + 0.04, 0.92)
-        colour = _DOUBT if doubtful[cell] else _READING if is_clue[cell] else _ANSWER
-        _paste(layer, glyph, lattice(np.array([[left, top], [left + side, top], [left, top + side]])), colour)
-    return Image.alpha_composite(photo.convert("RGBA"), layer).convert("RGB")
+def overlay(
+    photo: Image.Image, centres: np.ndarray, clues: list[int], grid: list[int], marked: Collection[int]
+) -> Image.Image:
+    drawn, side = photo.copy(), max(16, round(pitch_of(centres)))
+    large, small = (ImageFont.load_default(share * side) for share in (0.7, 0.33))
+    for cell, (centre, axes) in enumerate(zip(centres.reshape(81, 2), axes_of(centres).reshape(81, 2, 2), strict=True)):
+        pen = ImageDraw.Draw(patch := Image.new("RGBA", (side, side), (*_HALO, 0)))
+        halo = {"stroke_width": 1 + side // 60, "stroke_fill": _HALO}  # for dark themes
+        if cell in marked:
+            pen.rectangle((1, 1, side - 2, side - 2), outline=_DOUBT, width=1 + side // 16)
+        if clues[cell]:
+            pen.text((0.8 * side, 0.22 * side), str(clues[cell]), _READING, small, "mm", **halo)  # type: ignore[arg-type]
+        elif grid[cell]:
+            pen.text((side / 2, side / 2), str(grid[cell]), _ANSWER, large, "mm", **halo)  # type: ignore[arg-type]
+        _paste(drawn, patch, centre, axes)
+    return drawn
 
 
-def _paste(layer: Image.Image, glyph: np.ndarray, corners: np.ndarray, colour: tuple[int, int, int]) -> None:
-    """`corners` are the top left, top right and bottom left. Within one cell a perspective is as good as affine."""
-    smooth = cv2.resize(glyph, (_CELL, _CELL), interpolation=cv2.INTER_CUBIC)
-    alpha = (255 * (3 * (smooth - 0.25)).clip(0, 1)).astype(np.uint8)
-    left, top, width, height = cv2.boundingRect(
-        np.vstack([corners, corners[1] + corners[2] - corners[0]]).astype(np.float32)
-    )
-    square = np.array([[0, 0], [_CELL, 0], [0, _CELL]], np.float32)
-    placed = cv2.warpAffine(
-        alpha, cv2.getAffineTransform(square, (corners - (left, top)).astype(np.float32)), (width, height)
-    )
-    patch = Image.new("RGBA", (width, height), colour)
-    patch.putalpha(Image.fromarray(placed))
-    layer.paste(patch, (left, top), patch.getchannel("A").point(lambda value: 255 * (value > 0)))
+def _paste(photo: Image.Image, patch: Image.Image, centre: np.ndarray, axes: np.ndarray) -> None:
+    """Within one cell a perspective is as good as affine."""
+    reach = np.abs(axes).sum(0) / 2
+    corner, size = np.floor(centre - reach).astype(int), np.ceil(2 * reach + 1).astype(int)
+    affine = np.column_stack([axes.T / patch.width, centre - axes.sum(0) / 2 - corner])
+    placed = Image.fromarray(cv2.warpAffine(np.asarray(patch), affine, size.tolist()))
+    photo.paste(placed, tuple(corner.tolist()), placed)

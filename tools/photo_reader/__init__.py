@@ -1,0 +1,1 @@
+"""Trains the networks that read photos and screenshots, on pictures that are made up here."""
