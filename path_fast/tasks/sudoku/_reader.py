@@ -31,6 +31,8 @@ _NOT_UTF_8, _BINARY = re.compile("[\ud800-\udfff]"), re.compile("[\x00-\x08]")
 _OPEN_LIST, _ONLY_NUMBERS = re.compile(r"\[[\d\s,]*+\Z"), re.compile(r"[\d\s,]*+")
 # A CSV's quoted field, in which two quotes stand for one, that is still open at the end of the text.
 _OPEN_QUOTE = re.compile(r"""(?:(?: *+"(?:[^"]|"")*+" *+|[^",;\t]*+)[,;\t])*+ *+"(?:[^"]|"")*+""")
+_CLOSING_QUOTE = re.compile(r'(?:[^"]|"")*+" *(?:[,;\t]|$)')
+_QUOTED_GRID = re.compile(f'"(?: *+[1-9{re.escape(BLANKS)}]){{81}} *"')
 _SECTION = re.compile(r"\s*\[([A-Za-z ]+)\]\s*")  # of SadMan's .sdk
 _SECTIONS_OF_A_GAME = ("state", "solution", "pencilmarks", "colours", "colors")
 _FEWEST_BLANKS = 10  # of a puzzle that is printed with its solution
@@ -209,17 +211,19 @@ def _unwrapped(pieces: Iterable[str]) -> Iterator[str]:
 
 def _unquoted(lines: Iterable[str]) -> Iterator[str]:
     """A row of a CSV comes on one line, though a quoted field has line breaks. Comments keep the count."""
-    held: list[str] = []
+    held, row = list[str](), ""
     for line in lines:
         if not held and not ('"' in line and _OPEN_QUOTE.fullmatch(line)):
             yield line
             continue
+        row = f"{row} {line}" if held else line
         held.append(line)
-        if '"' in line and not _OPEN_QUOTE.fullmatch(row := " ".join(held)):
+        if '"' in line and not _OPEN_QUOTE.fullmatch(row):
+            row = _QUOTED_GRID.sub(lambda grid: grid[0].replace(" ", ""), row)
             # A quote that closes in mid-field was a stray one.
-            yield from [row, *["#"] * (len(held) - 1)] if re.match(r'(?:[^"]|"")*+" *(?:[,;\t]|$)', line) else held
+            yield from [row, *["#"] * (len(held) - 1)] if _CLOSING_QUOTE.match(line) else held
             held = []
-        elif sum(map(len, held)) + len(held) > _MAX_LINE_LENGTH:
+        elif len(row) > _MAX_LINE_LENGTH:
             yield from held
             held = []
     yield from held

@@ -288,3 +288,9 @@ def test_a_solution_under_its_puzzle_is_no_puzzle(form):
 def test_a_saved_game_is_no_puzzle():
     state = rows(SOLVED[:9] + A[9:])
     assert parse(lines("[Puzzle]", rows(A), "[State]", state, "[PencilMarks]", "12,,3", "[Puzzle]", rows(B))) == [A, B]
+
+
+@pytest.mark.parametrize("between", ["", " "])
+def test_a_grid_of_nine_lines_in_one_quoted_field(between):
+    grid = "\n".join(rows(A, ".", between))
+    assert parse(f'id,puzzle,level\n1,"{grid}",easy\n"{grid}"\n') == [A, A]
