@@ -17,8 +17,9 @@ from ._geometry import USUAL_BOX, Box
 # Odds against the likeliest reading of a cell. Below the first, another digit is out of the question. To overlook a
 # digit takes more, since that would make any wrong entry fit.
 _LEAST_ODDS, _LEAST_ODDS_OF_A_BLANK = 0.02, 0.25
+_ODDS_OF_A_RIVAL = 0.1  # from which a reading with another solution leaves the puzzle open
 _MOST_READINGS, _MOST_REREAD = 128, 3
-_NODES_A_READING = 500
+_NODES_A_READING = 2000
 
 
 class Reread(NamedTuple):
@@ -45,12 +46,14 @@ class Reading(NamedTuple):
         first = cls.typed(logits.argmax(1))._replace(is_seen=True)
         others = _other_readings(logits)
         readings = (
-            first._replace(clues=clues, solutions=1, reread=changes)
-            for changes in itertools.islice(_combined(others), _MOST_READINGS)
+            (cost, first._replace(clues=clues, solutions=1, reread=changes))
+            for cost, changes in itertools.islice(_combined(others), _MOST_READINGS)
             if count_solutions((clues := _changed(first.clues, changes)).tolist(), most_nodes=_NODES_A_READING) == 1
         )
-        if (best := first if first.solutions == 1 else next(readings, None)) is not None:
-            rival = next((each for each in readings if not _agree(best.clues, each.clues)), None)
+        least, best = (0.0, first) if first.solutions == 1 else next(readings, (0.0, None))
+        if best is not None:
+            close = itertools.takewhile(lambda each: each[0] < least - math.log(_ODDS_OF_A_RIVAL), readings)
+            rival = next((each for _, each in close if not _agree(best.clues, each.clues)), None)
             return best if rival is None else best._replace(unclear=_cells(rival.clues != best.clues))
         unclear = sorted({change.cell for _, change in others})
         clear = _changed(first.clues, tuple(Reread(cell, 0, 0) for cell in unclear))
@@ -71,13 +74,13 @@ def _other_readings(logits: Tensor) -> list[tuple[float, Reread]]:
     return sorted((float(costs[cell, digit]), Reread(cell, int(digits[cell]), digit)) for cell, digit in places)
 
 
-def _combined(others: list[tuple[float, Reread]]) -> Iterator[tuple[Reread, ...]]:
+def _combined(others: list[tuple[float, Reread]]) -> Iterator[tuple[float, tuple[Reread, ...]]]:
     """Sets of them, the likeliest first."""
     waiting: list[tuple[float, int, tuple[Reread, ...]]] = [(0, 0, ())]
     while waiting:
         cost, start, changes = heapq.heappop(waiting)
         if changes:
-            yield changes
+            yield cost, changes
         for after, (more, change) in enumerate(others[start:] if len(changes) < _MOST_REREAD else (), start + 1):
             if all(change.cell != each.cell for each in changes):
                 heapq.heappush(waiting, (cost + more, after, (*changes, change)))

@@ -23,7 +23,8 @@ from ._patches import patches_of, pitch_of
 
 MOST_PIXELS = 110_000_000
 _KEPT_SIDE = 2400  # of the photo that is read, and that the answer is drawn on
-_JUDGES_DOUBT = 3.0  # a temperature: the judge is far too sure of its mistakes
+_MUCH_DOUBT, _ZOOMS = 0.5, (1.3, 1.7)  # in cells. Then the digits may be tiny, and a closer look far clearer
+_JUDGES_DOUBT = 2.0  # a temperature: the judge is far too sure of its mistakes
 
 
 class Photo(NamedTuple):
@@ -68,11 +69,21 @@ def read_puzzles_in(source: str | os.PathLike[str], name: object = None) -> list
 
 
 def _read_upright(pixels: np.ndarray, centres: np.ndarray, reader: CellReader) -> tuple[Tensor, np.ndarray]:
-    logits, turns = reader(torch.from_numpy(patches_of(pixels, centres))[None])
+    def read(zoom: float = 1) -> tuple[Tensor, Tensor]:
+        logits, turns = reader(torch.from_numpy(patches_of(pixels, centres, zoom))[None])
+        return logits[0], turns
+
+    def doubt(logits: Tensor) -> float:
+        return float((1 - logits.softmax(1).amax(1)).sum())
+
+    logits, turns = read()
     if turn := int(turns.argmax()):
         centres = np.rot90(centres, -turn)
-        logits, _ = reader(torch.from_numpy(patches_of(pixels, centres))[None])
-    return logits[0], centres
+        logits, _ = read()
+    if doubt(logits) > _MUCH_DOUBT:
+        closer = min((read(zoom)[0] for zoom in _ZOOMS), key=doubt)
+        logits = closer if doubt(closer) < doubt(logits) / 3 else logits
+    return logits, centres
 
 
 def _in_reading_order(grids: list[np.ndarray]) -> list[np.ndarray]:

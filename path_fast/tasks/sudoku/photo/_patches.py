@@ -23,12 +23,12 @@ def rescaled(points: np.ndarray, factor: float | np.ndarray) -> np.ndarray:
     return (points + 0.5) * factor - 0.5
 
 
-def patches_of(picture: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def patches_of(picture: np.ndarray, centres: np.ndarray, zoom: float = 1) -> np.ndarray:
     """(81, PATCH, PATCH, 3), row by row."""
-    if (scale := PATCH / pitch_of(centres)) < 1:  # a remap takes single samples, and would drop thin strokes
+    if (scale := zoom * PATCH / pitch_of(centres)) < 1:  # a remap takes single samples, and would drop thin strokes
         picture = cv2.resize(picture, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         centres = rescaled(centres, scale)
-    steps = _SPAN * ((np.arange(PATCH) + 0.5) / PATCH - 0.5)
+    steps = _SPAN / zoom * ((np.arange(PATCH) + 0.5) / PATCH - 0.5)
     offsets = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
     sources = (centres[:, :, None] + offsets @ axes_of(centres)).reshape(-1, PATCH, 2).astype(np.float32)
     strip = cv2.remap(picture, sources[..., 0], sources[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
