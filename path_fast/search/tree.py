@@ -37,7 +37,7 @@ ALARM, SAFE = 3.0, -1.0  # log-odds of a dead end at which a node gets no furthe
 LEAST_ODDS, LEAST_SCORE = 0.003, -10.0  # of a guess, and of a node, that is worth keeping
 MOST_NODES = 1024  # that wait in one tree. Siblings share a state
 FIRST_RESTART, RESTART_GROWTH = 60, 1.3  # turns, and by how much the time between restarts grows
-JITTER = 0.2  # on the choice of token from then on
+JITTER = 0.15  # on the choice of token, for each restart so far, so that late ones take quite other ways
 
 # A reading's cost is minus the log of its odds.
 REREADINGS, MOST_REREADING_COST = 24, 7.0  # the likeliest other readings of single clues, and what makes a clue clear
@@ -65,6 +65,7 @@ class Reading:
     waiting: list[Node] = field(default_factory=list)
     turns: int = 0
     restart_at: float = FIRST_RESTART
+    restarts: int = 0
     exhausted: int = 0
 
     @property
@@ -115,6 +116,7 @@ class Tree(Searcher):
             return self._node(0, 0, reading.clues, self.start)
         if reading.waiting and reading.turns < reading.restart_at:
             return heapq.heappop(reading.waiting)
+        reading.restarts += 1
         reading.restart_at = RESTART_GROWTH * reading.turns + FIRST_RESTART
         reading.waiting = heapq.nsmallest(MOST_NODES, reading.waiting)
         return self._noisy_root(reading)
@@ -131,7 +133,7 @@ class Tree(Searcher):
             reading.turns += self.turns - began
             if is_solved:
                 return thought
-            children = sorted(self._guesses(node, thought, jittered=reading.turns > FIRST_RESTART))
+            children = sorted(self._guesses(node, thought, JITTER * reading.restarts))
             best = children.pop(0) if children and thought.dead_end < SAFE else None
             for child in (each for each in children if -each.cost > LEAST_SCORE):
                 heapq.heappush(reading.waiting, child)
@@ -171,12 +173,12 @@ class Tree(Searcher):
             earlier = thought
         return thought, False
 
-    def _guesses(self, node: Node, thought: Thought, jittered: bool) -> Iterator[Node]:
+    def _guesses(self, node: Node, thought: Thought, jitter: float) -> Iterator[Node]:
         alive = -float(F.softplus(torch.tensor(thought.dead_end)))
         inherited = min(0, alive + USUAL_SUSPICION)
         belief = thought.belief[:, : self.blank]
-        jitter = JITTER * torch.rand(len(belief), generator=self.dice) if jittered else 0
-        merit, token = merit_of_guess(belief, node.given == self.blank, jitter, doubtful=1).max(0)
+        chance = jitter * torch.rand(len(belief), generator=self.dice) if jitter else 0
+        merit, token = merit_of_guess(belief, node.given == self.blank, chance, doubtful=1).max(0)
         for code, odds in enumerate(belief[token].tolist() if merit > 0 else ()):
             if odds > LEAST_ODDS:
                 score = node.path_score + min(0, math.log(odds) + DEPTH_BONUS)
