@@ -20,6 +20,7 @@ from path_fast.tasks._images import is_picture
 from path_fast.tasks.sudoku.reading import Reading
 
 OUTCOMES = ("solved", "rightly_not_solved", "missed", "refused", "wrongly_called_solved", "every_clue_read")
+OUTCOMES += ("with_further_grids",)
 
 
 def outcome(picture: Path) -> list[str]:
@@ -35,7 +36,7 @@ def outcome(picture: Path) -> list[str]:
     else:
         is_right = is_read and answer["verdict"] in ("no solution", "clues clash", "several solutions")
         found = "rightly_not_solved" if is_right else "missed"
-    return [found, *["every_clue_read"] * is_read]
+    return [found, *["every_clue_read"] * is_read, *["with_further_grids"] * (result.stdout.count("\n") > 1)]
 
 
 def main() -> None:

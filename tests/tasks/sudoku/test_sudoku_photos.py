@@ -137,6 +137,15 @@ def test_every_grid_of_a_page_is_read_in_order(tmp_path, gap):
     assert read(tmp_path / "page.png") == [*map(sudoku.to_text, puzzles)]
 
 
+def test_a_dotted_wallpaper_holds_no_puzzles(tmp_path):
+    pen = ImageDraw.Draw(screen := Image.new("RGB", (1100, 1100), "#35629b"))
+    for place in np.ndindex(60, 60):
+        pen.circle([19 * each for each in place], 2, "#7fb0e8")
+    screen.paste(in_an_app(), (200, 0))
+    screen.save(tmp_path / "store.png")
+    assert read(tmp_path / "store.png") == [sudoku.to_text(PUZZLE)]
+
+
 def test_a_folder_of_any_formats_is_solved_past_a_bad_picture(tmp_path):
     register_heif_opener()
     for name, kind in (("a.heic", "HEIF"), ("b.avif", "AVIF"), ("d", "JPEG")):

@@ -23,7 +23,8 @@ from ._patches import patches_of, pitch_of
 
 MOST_PIXELS = 110_000_000
 _KEPT_SIDE = 2400  # of the photo that is read, and that the answer is drawn on
-_MUCH_DOUBT, _ZOOMS = 0.5, (1.3, 1.7)  # in cells. Then the digits may be tiny, and a closer look far clearer
+_MUCH_DOUBT, _ZOOMS = 0.15, (1.3, 1.7)  # in cells. Then the digits may be tiny, and a closer look far clearer
+_SURE = 0.9
 _JUDGES_DOUBT = 2.0  # a temperature: the judge is far too sure of its mistakes
 
 
@@ -58,14 +59,19 @@ def read_puzzles_in(source: str | os.PathLike[str], name: object = None) -> list
     lattices = [each.centres for each in find_lattices(pixels, networks.finder)]
     grids = _in_reading_order([centres for centres in lattices if centres.shape[:2] == (9, 9)])
     read = (_read_upright(pixels, centres, networks.reader) for centres in grids)
-    filled = [(logits, centres, int(logits.argmax(1).count_nonzero())) for logits, centres in read]
+    filled = [(logits, centres, _count_clues(logits)) for logits, centres in read]
     # Beside a puzzle, a grid with fewer digits than any puzzle has is a spare one, or no grid at all.
     if least := min(FEWEST_CLUES, max((count for *_, count in filled), default=0)):
         return [(Reading.seen(logits), Photo(image, centres)) for logits, centres, count in filled if count >= least]
     if grids:
-        raise PuzzleError(f"{name}: the grid shows no digits")
+        raise PuzzleError(f"{name}: the grid shows no digits that can be read")
     found = f", but one of {' × '.join(map(str, lattices[0].shape[:2]))} cells" if lattices else ""
     raise PuzzleError(f"{name}: no 9 × 9 grid was found{found}; only 9 × 9 puzzles are read, and all must show")
+
+
+def _count_clues(logits: Tensor) -> int:
+    """Only sure ones, of which a pattern such as a dotted wallpaper has none."""
+    return int((logits.softmax(1)[:, 1:] > _SURE).sum())
 
 
 def _read_upright(pixels: np.ndarray, centres: np.ndarray, reader: CellReader) -> tuple[Tensor, np.ndarray]:
