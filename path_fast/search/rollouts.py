@@ -24,7 +24,7 @@ class Rollouts(Searcher):
     def __init__(
         self, thinker: Thinker, c: Tensor, limits: Limits, seed: int, clue_tokens: ClueTokens, skipped: int = 0
     ) -> None:
-        self.clue_tokens, self.skipped = clue_tokens, skipped
+        self.clue_tokens, self.skipped, self.usual_steps = clue_tokens, skipped, thinker.n_sup
         super().__init__(thinker, c, limits, seed)
 
     def _search(self) -> Turns:
@@ -32,8 +32,10 @@ class Rollouts(Searcher):
         self.logits = first.logits
         while self.turns < OPENING_TURNS:
             before, thought = thought, (yield self.c, thought.state)
-            self.logits = thought.logits
-            if self.confirms(thought, before):
+            is_confirmed = self.confirms(thought, before)
+            if is_confirmed or self.steps <= self.usual_steps:  # past the depth of its training it may drift
+                self.logits = thought.logits
+            if is_confirmed:
                 return
         outputs = tuple(thought.answer.unique().tolist())
 

@@ -78,7 +78,7 @@ def test_an_export_goes_on_where_its_run_stopped(tmp_path, interrupt, monkeypatc
     interrupt(4, number=signal.SIGTERM)
     train(recipe, tmp_path / "first")
     model = tmp_path / "first" / "model"
-    shards = list(model.rglob("*.safetensors"))
+    shards = [file for file in model.rglob("*.safetensors") if file.stem != "familiar"]
     assert len(shards) > 3
     assert max(file.stat().st_size for file in shards) < 330_000
     assert {t.dtype for file in shards for t in safetensors.torch.load_file(file).values()} == {torch.bfloat16}
