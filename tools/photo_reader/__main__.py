@@ -74,8 +74,7 @@ def cut_up(page: Page) -> tuple[np.ndarray, np.ndarray] | None:
     if len(page.digits) != 9:
         return None
     error = np.random.normal(0, random.uniform(0, 0.035), (9, 9, 2)) + np.random.normal(0, 0.025, 2)
-    centres = page.centres + pitch_of(page.centres) * error
-    return patches_of(page.picture, centres, random.uniform(0.95, 1.12)), page.digits.flatten()
+    return patches_of(page.picture, page.centres + pitch_of(page.centres) * error), page.digits.flatten()
 
 
 def reader_loss(reader: nn.Module, grids: list[tuple[np.ndarray, np.ndarray]]) -> Tensor:

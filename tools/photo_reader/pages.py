@@ -189,8 +189,7 @@ class _Artist:
         entry_height = self.pitch * uniform(0.45, 0.8) if by_hand else self.height * choice((1, 1, uniform(0.85, 1.1)))
         clue_ink = _legible_on(self.ground) if random() < 0.25 else self.ink
         entry_ink, disc = _legible_on(self.ground, 45), _any_colour()
-        has_discs, marked = choice((0,) * 5 + (0.1, 0.3, 1)) * (not self.is_paper), choice((0, 0, 0, 0.1, 0.4, 1))
-        disc_rounding = choice((1, 1, 0.4))
+        has_discs, marked = choice((0,) * 6 + (0.1, 0.1, 1)) * (not self.is_paper), choice((0, 0, 0, 0.1, 0.4, 1))
         has_shadows = random() < 0.06 and not self.is_paper
         shift_x, shift_y, notes = gauss(0, 0.035), gauss(0, 0.055), self._notes(entry_face if by_hand else self.face)
         if self.is_paper and random() < 0.5:
@@ -201,13 +200,12 @@ class _Artist:
                 self._square(x, y, uniform(0.85, 1), choice((0, 0.3, 1)), outline=_any_colour(), width=randint(1, 4))
             if random() < 0.015:
                 self._blemish(x, y, ground, bool(digits[cell]))
-            if random() < (has_discs if digits[cell] else min(has_discs, 0.15)):
-                self._square(x, y, uniform(0.85, 0.92), disc_rounding, fill=(ground := disc))
             if not digits[cell]:
-                ink = notes.ink if _contrast(notes.ink, ground) > 30 else _legible_on(ground)
                 for mask, right, down in notes.of_a_cell() if random() < marked else ():
-                    self._put(mask, x + right * self.pitch, y + down * self.pitch, ink)
+                    self._put(mask, x + right * self.pitch, y + down * self.pitch, notes.ink)
                 continue
+            if random() < has_discs:
+                self._square(x, y, uniform(0.85, 0.92), 1, fill=(ground := disc))
             face, height, ink = (self.face, self.height, clue_ink)
             if is_entry[cell]:
                 face, height, ink = entry_face, entry_height, entry_ink
@@ -221,12 +219,8 @@ class _Artist:
             self._put(mask, x, y, ink)
 
     def _blemish(self, x: float, y: float, ground: Colour, has_digit: bool) -> None:
-        """A crease or a stain on paper, and in an app the caret of a text field, which is thinner and taller than a 1."""
-        if self.is_paper and random() < 0.5:
-            tilt, crease = self.pitch * gauss(0, 0.2), _mixed(ground, self.ink, uniform(0.15, 0.6))
-            y += self.pitch * uniform(-0.4, 0.4)
-            self.pen.line((x - 2 * self.pitch, y - tilt, x + 2 * self.pitch, y + tilt), crease, randint(1, 3))
-        elif self.is_paper:
+        """A stain on paper, and in an app the caret of a text field, which is thinner and taller than a 1."""
+        if self.is_paper:
             blot = Image.fromarray((np.random.rand(5, 5) ** 3 * np.outer(*[np.hanning(5)] * 2) * 200).astype(np.uint8))
             size = [round(self.pitch * uniform(0.2, 1.2)) for _ in "xy"]
             self._put(blot.resize(size), x + self.pitch * gauss(0, 0.2), y + self.pitch * gauss(0, 0.2), self.ink)
@@ -238,7 +232,7 @@ class _Artist:
     def _notes(self, face: Face) -> "_Notes":
         height = min(self.pitch * uniform(0.13, 0.31), max(0.62 * self.height, 0.14 * self.pitch))
         ink = _mixed(self.ground, choice((self.ink, _legible_on(self.ground))), uniform(0.4, 1))
-        return _Notes(face, height, height / self.pitch, ink, choice(("keypad",) * 4 + ("rows", "middle", "anywhere")))
+        return _Notes(face, height, height / self.pitch, ink, choice(("keypad",) * 4 + ("rows", "middle")))
 
     def _back_of_the_page(self) -> None:
         faint, face = _mixed(self.ground, self.ink, uniform(0.02, 0.14)), self.faces.printed()
@@ -249,7 +243,7 @@ class _Artist:
 
 
 class _Notes(NamedTuple):
-    """Pencil marks: each in its place as on a keypad, in rows from the top, side by side in the middle, or anywhere."""
+    """Pencil marks: each in its place as on a keypad, in rows from the top, or side by side in the middle."""
 
     face: Face
     height: float  # in pixels
@@ -264,9 +258,6 @@ class _Notes(NamedTuple):
             places = [(0.3 * (mark % 3 - 1), 0.3 * (mark // 3 - 1)) for mark in marks]
         elif self.layout == "rows":
             places = [(0.85 * self.share * (n % 4) - 0.33, 0.3 * (n // 4 - 1)) for n in range(len(marks))]
-        elif self.layout == "anywhere":
-            spots = sample([*itertools.product((-1, -0.35, 0.35, 1), (-1, 0, 1))], len(marks))
-            places = [(0.26 * right, 0.29 * down) for right, down in spots]
         else:
             marks = marks[:5]
             places = [(0.8 * self.share * (n - (len(marks) - 1) / 2), 0.0) for n in range(len(marks))]
