@@ -5,7 +5,7 @@ python -m bench.report
 
 import json
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -132,10 +132,12 @@ def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
             texts["disagree"] = str(row["disagree"])
         return texts
 
+    kept = Counter(row["measured"] for row in accuracy["trials"] if "measured" in row)
     table = tabulate(list(map(cells, accuracy["trials"])), "keys", tablefmt="github", disable_numparse=True)
     sections = [
         f"## Accuracy on {where}",
-        f"{_source(accuracy, name)} A row that names no model is of `sudoku-path`.",
+        f"{_source(accuracy, name)} Puzzles are in handwriting. A row that names no model is of `sudoku-path`."
+        + "".join(f" {count} rows are from another run: {run}." for run, count in kept.items()),
         table,
     ]
     for row in accuracy["trials"]:

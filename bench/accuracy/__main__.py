@@ -130,7 +130,10 @@ def main() -> None:
     hard = sudoku.read_puzzles(args.data / "sudoku" / "extreme-train.csv")
     sets[TUNING] = torch.cat([sudoku.generate(150, clues=32, seed=2027)[0], hard[:50]])
     sets[HARD_TUNING] = hard[50:]
-    rows = json.loads(args.out.read_text())["trials"] if args.resume and args.out.exists() else []
+    rows = []
+    if args.resume and args.out.exists():  # the file's own facts will be this run's
+        kept = json.loads(args.out.read_text())
+        rows = [{"measured": f"{kept['device']}; path_fast {kept['path_fast']}"} | row for row in kept["trials"]]
 
     def outcome(trial: Trial) -> Tensor | None:
         marks = [row["marks"] for row in rows if (row["puzzles"], row["trial"]) == (trial.puzzles, trial.name)]
