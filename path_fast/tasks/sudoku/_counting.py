@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 
 from ._geometry import USUAL_BOX, Box, regions
 
-MOST_NODES = 20_000  # half a second. The hardest known puzzles take a tenth of that
+MOST_NODES = 20_000  # a fraction of a second, and far more than a hard puzzle takes
 _FIRST_RUN = 200  # nodes before the first restart
 
 
