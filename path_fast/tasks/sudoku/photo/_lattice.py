@@ -124,6 +124,9 @@ def _lattices(places: np.ndarray, points: np.ndarray, heat: np.ndarray) -> Itera
         return
     windows = sliding_window_view(table, (9, 9), axis=(1, 2))
     merits = windows[0].mean((2, 3)) + _BOXES_SAY * windows[1, :, :, 1::3, 1::3].mean((2, 3))
+    for starts, start, count in zip(np.indices(merits.shape), first, size, strict=True):
+        if count % 9 == 0 and count > 9:  # grids that touch, where a window across two has its boxes in place too
+            merits[(starts - start) % 9 != 0] = 0
     while merits.max() > 0:
         x, y = np.unravel_index(merits.argmax(), merits.shape)
         yield from _fitted(places - (x, y), points, np.array([9, 9]), merits[x, y])
