@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -62,12 +62,13 @@ def paint(
             # A picture gets the same noise whatever its name, and whichever others are painted with it.
             noise = [torch.Generator().manual_seed(zlib.crc32(job.pixels.tobytes(), seed)) for job in some]
             given = answer(shown := torch.stack([torch.from_numpy(job.pixels) for job in some]) / 255, noise)
-            images = given.starts.best(given.choice) if isinstance(given, Candidates) else given
-            for job, puzzle, image in zip(some, shown, images, strict=True):
+            images = given.starts.best(given.choice) if isinstance(given, Candidates) else cast(torch.Tensor, given)
+            kept = [True] * len(some) if familiar is None else task.keeps(familiar, shown, images)
+            for job, image, is_kept in zip(some, images, kept, strict=True):
                 with writing(job.target, overwrite) as staged:
                     to_picture(image).resize(job.size, Image.Resampling.BICUBIC).save(staged)
                 tqdm.write(str(job.target))
-                if familiar is not None and not task.keeps(familiar, puzzle, image):
+                if not is_kept:
                     tqdm.write(f"{job.target} is NOT an answer to {job.source}: it changes the puzzle", sys.stderr)
     if faults:
         options.refuse(*faults)

@@ -81,9 +81,9 @@ class PictureTask(Task):
         cpu = torch.device("cpu")
         return self.examples(data, cpu)(Dice(count, cpu, generator=torch.Generator().manual_seed(0)))
 
-    def keeps(self, familiar: "Familiar", puzzle: Tensor, answer: Tensor) -> bool:
-        """Whether a painted answer is still a picture of its puzzle."""
-        return familiar.keeps(puzzle, answer)
+    def keeps(self, familiar: "Familiar", puzzles: Tensor, answers: Tensor) -> list[bool]:
+        """Whether each painted answer is still a picture of its puzzle."""
+        return [*map(familiar.keeps, puzzles, answers)]
 
 
 class SymbolTask(Task):

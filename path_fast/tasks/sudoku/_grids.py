@@ -16,7 +16,7 @@ from . import _geometry, _sources
 from ._classical import propagate_and_search
 from ._generator import MIN_CLUES, endless
 from ._geometry import USUAL_BOX, Box
-from ._rules import broken_units
+from ._rules import broken_units, keeps_the_clues
 
 _SEED = 2026
 
@@ -71,7 +71,7 @@ class Grids(Task):
         (puzzles, solutions), violations = grids.unbind(1), broken_units(answers, self.box)
         blank = puzzles == 0
         return {
-            "puzzle_accuracy": (violations == 0) & (blank | (answers == puzzles)).all(1),
+            "puzzle_accuracy": (violations == 0) & keeps_the_clues(puzzles, answers),
             "cell_accuracy": (blank & (answers == solutions)).sum(1) / blank.sum(1).clamp_min(1),
             "violations": violations,
             "accuracy_by_cell": torch.where(blank, answers == solutions, torch.nan),

@@ -71,16 +71,16 @@ class Sudoku(Grids, PictureTask):
 
     def sample(self, data: Data, count: int) -> Examples:
         """Any digits will do, with any share of blanks, and those need no data."""
-        cpu, dice = torch.device("cpu"), Dice(count, torch.device("cpu"), generator=torch.Generator().manual_seed(0))
+        dice = Dice(count, cpu := torch.device("cpu"), generator=torch.Generator().manual_seed(0))
         digits = dice.below(self.side, self.side**2) + 1
         grids = torch.stack([digits * dice.chance(1.2 * dice.uniform(1) - 0.1, self.side**2), digits], dim=1)
         font = _Font(load_glyphs()[: self.side], self.cell, cpu)
         return _Examples(self, lambda _: grids, font, self._printed(cpu))(dice)
 
-    def keeps(self, familiar: Familiar, puzzle: Tensor, answer: Tensor) -> bool:
+    def keeps(self, familiar: Familiar, puzzles: Tensor, answers: Tensor) -> list[bool]:
         """A clue comes back in another handwriting, so it takes the judge."""
-        clues, grid = self.reader()(torch.stack([puzzle, answer.float().cpu()]))
-        return bool(keeps_the_clues(clues, grid))
+        read = self.reader()
+        return keeps_the_clues(read(puzzles), read(answers.cpu())).tolist()
 
     def drawer(self) -> Callable[[Tensor, torch.Generator], Tensor]:
         """A function that draws one grid as this task's puzzles look, in a hand that leaves no doubt."""
