@@ -18,6 +18,7 @@ enum Stage : int {
   kEncode,
   kWeightGradient,
   kPack,
+  kGroups,
   kStages,
   kNested
 };
@@ -99,6 +100,31 @@ EXPORT Status path_fast_pack_trainable(const Host*, PackNetwork*);
 EXPORT Status path_fast_forward(const Host*, const Pass*);
 EXPORT Status path_fast_backward(const Host*, const Pass*);
 EXPORT int64_t path_fast_tape_floats(const Shape*, int tokens);
+
+// The Thinker whose cells talk through groups, in fp32.
+
+constexpr int kGroupMultiple = 16;  // of the features and of the inner size
+
+struct GroupShape {
+  int layers, tokens, heads, features, inner, groups, regions;
+  int columns;  // of the board; 0 without the convolution
+};
+
+// It fills y_out and z_out. Given `weight_grads`, it takes one round and fills the last two instead.
+struct GroupThink {
+  GroupShape shape;
+  const float* const* weights;  // the table, and for each layer: the groups' bias, two MLPs of three, the convolution
+  float norm_eps;
+  int puzzles, rounds, l_cycles;
+  const float *c, *y, *z;  // (puzzles, tokens, heads, features)
+  const float* regions;    // (puzzles, tokens): each cell's, counted from 1. Null if the shape has none
+  float *y_out, *z_out;
+  const float *y_grad, *z_grad;
+  float* c_grad;
+  float* weight_grads;  // a row a puzzle. The table's is (tokens, groups rounded up to kGroupMultiple)
+};
+
+EXPORT Status path_fast_group_think(const Host*, const GroupThink*);
 
 // The Painter. Pictures are channels last, with a multiple of 32 channels. Only a 3 × 3 convolution with stride 1 takes
 // any other number: as its outputs, or as inputs that have no skip and no norm.

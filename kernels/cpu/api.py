@@ -9,8 +9,8 @@ from torch import Tensor
 
 DONE, INTERRUPTED, OUT_OF_MEMORY = range(3)
 FORMATS = ("fp32", "bf16", "int8")
-STAGES = ("QKV", "attention", "out", "token MLP", "gate and up", "down", "norm", "quantise", "weight gradients", "pack")
-BLOCK_SIDE = 24
+STAGES = ("QKV", "attention", "out", "token MLP", "gate and up", "down", "norm", "quantise", "weight gradients", "pack", "groups")
+BLOCK_SIDE, GROUP_MULTIPLE = 24, 16
 
 
 def _fields(**kinds: Any) -> list[tuple[str, Any]]:
@@ -93,6 +93,20 @@ class Pass(Struct):
         out=c_void_p,
         tape=c_void_p,
         weight_grads=c_void_p,
+    )
+
+
+class GroupShape(Struct):
+    _fields_ = _fields(**dict.fromkeys(("layers", "tokens", "heads", "features", "inner", "groups", "regions", "columns"), c_int))
+
+
+class GroupThink(Struct):
+    _fields_ = _fields(
+        shape=GroupShape,
+        weights=c_void_p,
+        norm_eps=c_float,
+        **dict.fromkeys(("puzzles", "rounds", "l_cycles"), c_int),
+        **dict.fromkeys(("c", "y", "z", "regions", "y_out", "z_out", "y_grad", "z_grad", "c_grad", "weight_grads"), c_void_p),
     )
 
 

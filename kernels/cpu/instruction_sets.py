@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-PARTS = ("thinker", "training", "painter")  # each is a folder of csrc/cpu with an entry.cpp
+PARTS = ("thinker", "training", "groups", "painter")  # each is a folder of csrc/cpu with an entry.cpp
 # Without contraction every rounding is written out, so no result depends on how the work is divided.
 FLAGS = ("-std=c++17", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-fPIC", "-pthread")
 
@@ -13,7 +13,7 @@ class InstructionSet(NamedTuple):
     flags: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # keys of `torch.cpu.get_capabilities()`
     has_bf16: bool = False
-    fp32_of: str | None = None  # the set whose training and Painter it shares, since those are in fp32
+    fp32_of: str | None = None  # the set whose other parts it shares, since those are in fp32
     by_default: bool = True
 
     @property

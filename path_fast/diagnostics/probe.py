@@ -64,11 +64,11 @@ def probe(subject: Subject, test_set: TestSet) -> Iterator[Row]:
 
 def recursions(thinker: Thinker, c: Tensor, state: State, n_sup: int) -> Iterator[State]:
     """Each new z, with the y that it would give if the round ended there. The fused kernels cannot stop this often."""
-    (y, z), rope = state, thinker.rope_tables(c)
+    (y, z), places = state, thinker.places(c)
     for _ in range(n_sup * thinker.h_cycles):
         for _ in range(thinker.l_cycles):
-            z = thinker.L_level(z, y + c, rope)
-            yield (latest := State((thinker.H_level or thinker.L_level)(y, z, rope), z))
+            z = thinker.L_level(z, y + c, places)
+            yield (latest := State((thinker.H_level or thinker.L_level)(y, z, places), z))
         y = latest.y
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 from torch.nn.modules import module as every_module
 
-from ..reference import blocks
+from ..reference import blocks, groups
 
 _BLOCK_PARTS = [blocks.Network, nn.ModuleList, blocks.Block, blocks.Attention, blocks.SwiGLU, blocks.Linear]
+_BLOCK_PARTS += [groups.GroupNetwork, groups.GroupBlock, groups.HeadMLP]
 
 
 def computes_as_its_base(subclass: type[blocks.Network]) -> type[blocks.Network]:
@@ -37,7 +38,7 @@ def bypassed(root: nn.Module, prefix: str, is_known: Callable[[str, nn.Module], 
 
 
 def bypassed_in_network(network: Any, name: str) -> str | None:
-    """For a `reference.Network`."""
+    """For a `Network` or a `GroupNetwork`."""
     if cause := bypassed(network, name, lambda _, module: type(module) in _BLOCK_PARTS):
         return cause
     if len(network.layers) == 0 or any(block.norm_eps != network.layers[0].norm_eps for block in network.layers):

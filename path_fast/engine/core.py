@@ -41,6 +41,17 @@ def weights_of(network: Any, axial: bool = False) -> list[Tensor]:
     return weights
 
 
+def group_weights_of(network: Any) -> list[Tensor]:
+    """Of a `GroupNetwork`."""
+    weights = [network.table]
+    for block in network.layers:
+        weights.append(block.group_bias)
+        for mlp in (block.group_mlp, block.cell_mlp):
+            weights += [mlp.gate_up_proj.weight, mlp.mean_proj.weight, mlp.down_proj.weight]
+        weights += [] if block.neighbours is None else [block.neighbours.weight]
+    return weights
+
+
 def from_axial(qkv: Tensor, heads: int) -> Tensor:
     """EqR turns each half of a head on its own. Swapping a head's middle quarters makes that the usual rotation.
 

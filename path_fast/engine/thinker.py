@@ -19,7 +19,7 @@ class Thinker(reference.Thinker):
     - `backend`: "auto" takes the fastest of "cuda", "triton", "cpu" and "reference"; naming one insists on it.
     - `precision`: on a CPU, "int8" or "bf16" runs the products of the rounds that carry no gradient in that format.
       It changes results, and "fp32" does not. None follows the input's dtype, unless a stored model has set the
-      attribute `cpu_precision` as its own default.
+      attribute `cpu_precision` as its own default. A Thinker with `groups` has only fp32 there.
     - `graphs`: on a GPU, False launches every kernel from Python, so that a profiler shows the NVTX ranges around them.
     - `attention`: on a GPU, "triton", "sdpa" or "flash" (flash-attn); None takes the one in the tuning table.
     - `fp8`: on a Hopper GPU, "mlp" or "all" runs those products in FP8 in the rounds that carry no gradient.
@@ -70,6 +70,6 @@ class Thinker(reference.Thinker):
         unsupported = bypassed_in_network(self.L_level, "L_level")
         if self.H_level is not None:
             unsupported = unsupported or bypassed_in_network(self.H_level, "H_level")
-        choice = choose(Request("think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported)
+        choice = choose(Request("groups" if self.groups else "think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported)
         self.last_backend = choice  # only to be shown: another thread may replace it at any time
         return BACKENDS[choice.name if choice.name == "reference" or c.shape[0] else "reference"]

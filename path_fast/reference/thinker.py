@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from .blocks import NORM_EPS, Linear, Network, truncated_normal, truncated_normal_like
 from .exporting import exportable, saved_as_tuple, without_autocast
+from .groups import FEATURE_MULTIPLE, MOST_REGIONS, GroupNetwork, regions_of
 from .positions import LAYOUTS, ROPE_BASE, Rope, rope_tables
 
-Update = Callable[[Network, Tensor, Tensor, Rope | None], Tensor]  # a way to run network(state, injection, rope)
+Update = Callable[[Any, Tensor, Tensor, Any], Tensor]  # a way to run network(state, injection, places)
 
 
-def _call(network: Network, state: Tensor, injection: Tensor, rope: Rope | None) -> Tensor:
-    return network(state, injection, rope)  # torch.compile cannot trace operator.call
+def _call(network: nn.Module, state: Tensor, injection: Tensor, places: Rope | Tensor | None) -> Tensor:
+    return network(state, injection, places)  # torch.compile cannot trace operator.call
 
 
 @saved_as_tuple
@@ -47,6 +48,9 @@ class Thinker(nn.Module):
       carry a gradient. HRM has both.
     - `step_size`, `noise_scale`: EqR's λ and β, which also apply in eval mode. `random_start`: the deviations of a
       fresh y and z, which are then drawn anew for every token.
+    - `groups`: the cells of a `board` talk through so many groups that it learns, in place of attention. Each head then
+      stands for a symbol, and has a multiple of 16 features. `neighbours` adds a 3 × 3 convolution, and `regions` is
+      how many groups of its own a puzzle may bring, as `reference.groups` describes.
     """
 
     H_init: Tensor
@@ -73,6 +77,9 @@ class Thinker(nn.Module):
         step_size: float = 1.0,
         noise_scale: float = 0.0,
         random_start: Sequence[float] | None = None,
+        groups: int | None = None,
+        regions: int = 0,
+        neighbours: bool = True,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
@@ -87,16 +94,25 @@ class Thinker(nn.Module):
             raise ValueError(f"step_size must be positive and noise_scale at least 0, got {step_size}, {noise_scale}")
         if random_start is not None and len(random_start) != 2:
             raise ValueError(f"random_start must hold the deviations of y and z, got {random_start!r}")
-        if not mlp_t_tokens:
+        if groups is not None:
+            _check_groups(arguments)
+        elif not mlp_t_tokens:
             _check_attention(hidden_size, num_heads, rope, board)
         self.hidden_size, self.num_heads, self.head_dim = hidden_size, num_heads, hidden_size // num_heads
         self.h_cycles, self.l_cycles, self.n_sup = h_cycles, l_cycles, n_sup
         self.mlp_t_tokens, self.rope, self.rope_base = mlp_t_tokens or None, rope, rope_base
-        self.board = (board[0], board[1]) if board and rope in ("2d", "axial") and not mlp_t_tokens else None
+        has_board = groups or (rope in ("2d", "axial") and not mlp_t_tokens)
+        self.board = (board[0], board[1]) if board and has_board else None
+        self.groups, self.regions = groups, regions
         self.one_step_gradient, self.random_start = one_step_gradient, random_start
 
         options = (expansion, self.mlp_t_tokens, norm_eps, step_size, noise_scale)
-        self.L_level = Network(hidden_size, num_heads, num_layers, *options)
+        self.L_level: Any
+        if groups and self.board:
+            sizes = (hidden_size, num_heads, num_layers, expansion, groups)
+            self.L_level = GroupNetwork(*sizes, self.board, neighbours, norm_eps)
+        else:
+            self.L_level = Network(hidden_size, num_heads, num_layers, *options)
         self.H_level = Network(hidden_size, num_heads, h_layers, *options) if h_layers else None
         self.lm_head = Linear(hidden_size, out_features)
         for name in ("H_init", "L_init"):
@@ -115,6 +131,10 @@ class Thinker(nn.Module):
         if self.mlp_t_tokens:
             return None
         return rope_tables(c.shape[1], self.head_dim, c.device, self.rope, self.rope_base, self.board)
+
+    def places(self, c: Tensor) -> Rope | Tensor | None:
+        """What the network is told of where the tokens lie."""
+        return regions_of(c, self.regions) if self.groups else self.rope_tables(c)
 
     def forward(
         self,
@@ -164,14 +184,14 @@ class Thinker(nn.Module):
         return state, n_sup
 
     def _rounds(self, c: Tensor, state: State, rounds: int, l_cycles: int, update: Update = _call) -> State:
-        (y, z), rope = state, self.rope_tables(c)
+        (y, z), places = state, self.places(c)
         for _ in range(rounds):
             drive = y + c
             with torch.no_grad() if self.one_step_gradient and not torch.compiler.is_exporting() else nullcontext():
                 for _ in range(l_cycles - 1):
-                    z = update(self.L_level, z, drive, rope)
-            z = update(self.L_level, z, drive, rope)
-            y = update(self.H_level or self.L_level, y, z, rope)
+                    z = update(self.L_level, z, drive, places)
+            z = update(self.L_level, z, drive, places)
+            y = update(self.H_level or self.L_level, y, z, places)
         return State(y, z)
 
     def _recurse(self, c: Tensor, state: State, rounds: int, l_cycles: int) -> State:
@@ -192,6 +212,8 @@ class Thinker(nn.Module):
             raise TypeError(f"c must hold embeddings in a floating dtype, got {c.dtype}")
         if self.mlp_t_tokens and self.mlp_t_tokens != c.shape[1]:
             raise ValueError(f"this Thinker mixes exactly {self.mlp_t_tokens} tokens, got {c.shape[1]}")
+        if self.groups and c.shape[1] != self.L_level.table.shape[1]:
+            raise ValueError(f"this Thinker's groups are of {self.L_level.table.shape[1]} tokens, got {c.shape[1]}")
         if self.board and c.shape[1] < self.board[0] * self.board[1]:
             raise ValueError(f"{c.shape[1]} tokens do not fill a board of {self.board[0]} × {self.board[1]}")
         if c.device != self.lm_head.weight.device:
@@ -217,6 +239,19 @@ def _check_attention(hidden_size: int, num_heads: int, rope: str | None, board: 
         raise ValueError(f"rope must be '1d', '2d', 'axial' or None, got {rope!r}")
     if rope in ("2d", "axial") and (board is None or len(board) != 2 or hidden_size % (4 * num_heads)):
         raise ValueError(f"rope={rope!r} needs board=(rows, columns), and heads whose size is a multiple of 4")
+
+
+def _check_groups(given: dict[str, Any]) -> None:
+    if given["board"] is None or len(given["board"]) != 2:
+        raise ValueError("groups need board=(rows, columns)")
+    require_positive(groups=given["groups"], rows=given["board"][0], columns=given["board"][1])
+    if given["hidden_size"] % (FEATURE_MULTIPLE * given["num_heads"]):
+        raise ValueError(f"with groups, hidden_size must be num_heads times a multiple of {FEATURE_MULTIPLE}")
+    if given["regions"] not in range(MOST_REGIONS + 1):
+        raise ValueError(f"regions must be 0 to {MOST_REGIONS}, got {given['regions']!r}")
+    usual = {"mlp_t_tokens": None, "h_layers": None, "one_step_gradient": False, "step_size": 1, "noise_scale": 0}
+    if others := [name for name, value in usual.items() if given[name] != value]:
+        raise ValueError(f"a Thinker with groups takes no {others[0]}")
 
 
 def depth_of(thinker: Thinker) -> dict[str, Any]:

@@ -48,6 +48,7 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
     if (
         not c.is_cpu
         or len(c) != 1
+        or thinker.groups
         or flops < LEAST_FLOPS
         or type(thinker) is not Thinker
         or torch.is_autocast_enabled("cpu")

@@ -1,4 +1,4 @@
-// Inference. Of the three parts of a library, only this one uses int8 and bf16 instructions.
+// Inference. Of the four parts of a library, only this one uses int8 and bf16 instructions.
 #include "../entry.h"
 
 #include "../peak.h"

@@ -16,7 +16,8 @@ from ..core import Core, core_of
 from ..errors import BackendError
 from ..ranges import span
 
-Work = Literal["think", "paint"]  # the Thinker's blocks; or the encoder, the adapter and the Painter
+# A Thinker's transformer blocks; its blocks with groups; or the encoder, the adapter and the Painter.
+Work = Literal["think", "groups", "paint"]
 
 
 class Options(NamedTuple):

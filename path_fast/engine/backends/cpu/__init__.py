@@ -16,7 +16,7 @@ from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
 from ...ranges import span
 from ..interface import FusedBackend, Options, Request
-from . import ops
+from . import group_ops, ops
 from .canvas import CpuCanvas
 
 _LIMITS = painter_limits.Limits(
@@ -58,6 +58,9 @@ class Cpu(FusedBackend):
         return f"{kernels.name} kernels in {ops.precision_for(kernels, asked, request.dtype)}"
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
+        if thinker.groups:
+            with span("think"):
+                return group_ops.rounds(thinker, c, state, rounds, l_cycles)
         of_z = core_of(thinker.L_level, thinker.rope_tables(c))
         of_y = of_z._replace(weights=[]) if thinker.H_level is None else core_of(thinker.H_level, None)
         seed, y_rule = draw_seed(c, of_z, of_y), [of_y.eps, of_y.step_size, of_y.noise_scale]
@@ -65,6 +68,11 @@ class Cpu(FusedBackend):
             return State(
                 *ops.rounds(c, *state, seed, rounds, l_cycles, options.precision_on_cpu(), of_y.weights, y_rule, *of_z)
             )
+
+    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
+        if thinker.groups:
+            return group_ops.last_round(thinker, c, state, l_cycles)
+        return super().last_round(thinker, c, state, l_cycles, options)
 
     def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
         x = state + injection

@@ -22,7 +22,7 @@ def precision_for(kernels: library.Library, asked: str | None, dtype: torch.dtyp
     return asked or ("bf16" if dtype == torch.bfloat16 and kernels.instruction_set.has_bf16 else "fp32")
 
 
-def _operator(name: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+def plain_operator(name: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """For one without a gradient. It is spared `custom_op`'s wrappers, whose first call imports torch.compile."""
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -33,7 +33,7 @@ def _operator(name: str) -> Callable[[Callable[..., Result]], Callable[..., Resu
     return register
 
 
-@_operator("path_fast::cpu_rounds")
+@plain_operator("path_fast::cpu_rounds")
 def rounds(
     c: Tensor,
     y: Tensor,
@@ -67,7 +67,7 @@ def _(c: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return c.new_empty(c.shape), c.new_empty(c.shape)
 
 
-@_operator("path_fast::cpu_apply")
+@plain_operator("path_fast::cpu_apply")
 def apply(x: Tensor, weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float) -> Tensor:
     """The blocks of one network on x = state + injection."""
     precision = precision_for(library.current(), None, x.dtype)

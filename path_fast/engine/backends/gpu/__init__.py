@@ -34,7 +34,7 @@ class Triton(FusedBackend):
     name = "triton"
 
     def obstacle(self, request: Request) -> str | None:
-        sizes = request.sizes
+        sizes = request.sizes if request.work == "think" else None
         too_large = sizes and layout.obstacle(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
         if cause := _triton_obstacle(request.device, request.dtype) or too_large:
             return cause
@@ -42,6 +42,8 @@ class Triton(FusedBackend):
         return "`path-fast tune` found it faster on this card" if has_lost else None
 
     def describe(self, request: Request) -> str:
+        if request.work == "groups":
+            return "PyTorch's operators, in a CUDA graph" if request.options.graphs else "PyTorch's operators"
         if not _is_auto(request.options):
             return "as requested"
         if _winners(request):
@@ -55,6 +57,8 @@ class Triton(FusedBackend):
         with span("think"):
             if _may_graph(c, options):
                 return self._by_graph(thinker, c, state, rounds, l_cycles, kernels)
+            if thinker.groups:
+                return thinker._rounds(c, state, rounds, l_cycles)
             core = layout.core_of(thinker.L_level, thinker.rope_tables(c))
             if not torch.compiler.is_compiling() and _prefers_reference(core, c, kernels):
                 return thinker._rounds(c, state, rounds, l_cycles)
@@ -70,19 +74,21 @@ class Triton(FusedBackend):
         network = thinker.L_level
 
         def work(c: Tensor, y: Tensor, z: Tensor) -> None:
-            core = layout.core_of(network, thinker.rope_tables(c))
-            if _prefers_reference(core, c, kernels):
+            core = None if thinker.groups else layout.core_of(network, thinker.rope_tables(c))
+            if core is None or _prefers_reference(core, c, kernels):
                 torch._foreach_copy_([y, z], list(thinker._rounds(c, State(y, z), rounds, l_cycles)))
             else:
                 plan = checked_plan(core, c, *kernels)
                 recurse(core, plan, c, y, z, rounds, l_cycles, _h_weights(thinker, c), draw_seed(c, core))
 
         weights = addresses(network, thinker.H_level or network)
-        key = (kernels, rounds, l_cycles, network.step_size, network.noise_scale, weights)
+        dynamics = () if thinker.groups else (network.step_size, network.noise_scale)
+        key = (kernels, rounds, l_cycles, dynamics, weights)
         return State(*_replayed(thinker, key, work, (c, *state), results=2))
 
     def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
-        if _is_auto(options) and c.dtype == torch.float32:  # our backward kernels have no tensor cores there
+        # In fp32 our backward kernels have no tensor cores.
+        if thinker.groups or (_is_auto(options) and c.dtype == torch.float32):
             return thinker._rounds(c, state, 1, l_cycles)
         return super().last_round(thinker, c, state, l_cycles, options)
 
