@@ -9,7 +9,19 @@ from torch import Tensor
 
 DONE, INTERRUPTED, OUT_OF_MEMORY = range(3)
 FORMATS = ("fp32", "bf16", "int8")
-STAGES = ("QKV", "attention", "out", "token MLP", "gate and up", "down", "norm", "quantise", "weight gradients", "pack", "groups")
+STAGES = (
+    "QKV",
+    "attention",
+    "out",
+    "token MLP",
+    "gate and up",
+    "down",
+    "norm",
+    "quantise",
+    "weight gradients",
+    "pack",
+    "groups",
+)
 BLOCK_SIDE, GROUP_MULTIPLE = 24, 16
 
 
@@ -97,7 +109,9 @@ class Pass(Struct):
 
 
 class GroupShape(Struct):
-    _fields_ = _fields(**dict.fromkeys(("layers", "tokens", "heads", "features", "inner", "groups", "regions", "columns"), c_int))
+    _fields_ = _fields(
+        **dict.fromkeys(("layers", "tokens", "heads", "features", "inner", "groups", "regions", "columns"), c_int)
+    )
 
 
 class GroupThink(Struct):
@@ -106,7 +120,9 @@ class GroupThink(Struct):
         weights=c_void_p,
         norm_eps=c_float,
         **dict.fromkeys(("puzzles", "rounds", "l_cycles"), c_int),
-        **dict.fromkeys(("c", "y", "z", "regions", "y_out", "z_out", "y_grad", "z_grad", "c_grad", "weight_grads"), c_void_p),
+        **dict.fromkeys(
+            ("c", "y", "z", "regions", "y_out", "z_out", "y_grad", "z_grad", "c_grad", "weight_grads"), c_void_p
+        ),
     )
 
 

@@ -23,7 +23,11 @@ class Network(NamedTuple):
         block = [(groups + 1, features), *mlp, *mlp, *[(features, 9 * features)] * (self.columns > 0)]
         layers = len(self.weights) // len(block)
         fits = not (width % features or features % api.GROUP_MULTIPLE or inner % api.GROUP_MULTIPLE)
-        if not fits or tokens % (self.columns or 1) or [w.shape for w in self.weights] != [(groups, tokens), *block * layers]:
+        if (
+            not fits
+            or tokens % (self.columns or 1)
+            or [w.shape for w in self.weights] != [(groups, tokens), *block * layers]
+        ):
             raise ValueError(f"the weights of this Thinker's groups do not fit each other, or c of {tuple(c.shape)}")
         return api.GroupShape(layers, tokens, width // features, features, inner, groups, regions, self.columns)
 

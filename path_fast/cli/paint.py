@@ -16,7 +16,7 @@ from tqdm import tqdm
 from .._files import check_target, writing
 from ..engine.devices import default_dtype
 from ..tasks import DataError, PictureTask
-from ..tasks._images import open_picture, to_bytes, to_picture
+from ..tasks._images import open_picture, to_picture
 from ..tasks.familiar import Familiar
 from . import options
 from .pictures import pictures_in
@@ -66,7 +66,7 @@ def paint(
             kept = [True] * len(some) if familiar is None else task.keeps(familiar, shown, images)
             for job, image, is_kept in zip(some, images, kept, strict=True):
                 with writing(job.target, overwrite) as staged:
-                    to_picture(image).resize(job.size, Image.Resampling.BICUBIC).save(staged)
+                    task.put_back(to_picture(image), job.picture).save(staged)
                 tqdm.write(str(job.target))
                 if not is_kept:
                     tqdm.write(f"{job.target} is NOT an answer to {job.source}: it changes the puzzle", sys.stderr)
@@ -77,7 +77,7 @@ def paint(
 class _Job(NamedTuple):
     source: Path
     target: Path
-    size: tuple[int, int]
+    picture: Image.Image
     pixels: np.ndarray
 
 
@@ -91,11 +91,11 @@ def _taken(
         except DataError as error:
             faults.append(str(error))
             continue
-        pixels = to_bytes(picture, task.layout)
+        pixels = task.taken(picture)
         if familiar is not None and (cause := familiar.why_unlike(torch.from_numpy(pixels) / 255)):
             faults.append(f"{source} is unlike the pictures that the model knows: {cause}. --anyway paints it")
         else:
-            yield _Job(source, target, picture.size, pixels)
+            yield _Job(source, target, picture, pixels)
 
 
 def _jobs(puzzles: Sequence[Path], out: Path, overwrite: bool) -> list[tuple[Path, Path]]:

@@ -36,8 +36,13 @@ class Canvas:
         return self.encoder(puzzle, x_t, t)
 
     def steer(self, branch: int, logits: Tensor) -> None:
-        """From now on, paint `branch` as these logits say."""
+        """From now on, paint `branch` as these logits say. They have been through the adapter's `cue`."""
         self._controls[branch] = self.adapter(logits)
+
+    def predict(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
+        """`paint` in pixels, also for a Painter that takes patches."""
+        patch = self.adapter.patch
+        return [painter.as_pixels(each, patch) for each in self.paint(painter.as_patches(x_t, patch), t)]
 
     def paint(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
         """The clean picture according to each branch that has been steered, `GUIDED` first. `t` is (1,)."""

@@ -87,7 +87,7 @@ class FusedUNet:
         unet, limits = self.unet, self.limits
         raw_time = embed_time(unet, t)
         time = F.silu(raw_time)
-        if obstacle(unet.conv_in, limits):
+        if obstacle(unet.conv_in, limits, is_first=True):
             h = self._measured(_channels_last(unet.conv_in(x_t)))
         else:
             h = self.kernels.first_conv(unet.conv_in, x_t)

@@ -18,6 +18,7 @@ class Limits(NamedTuple):
     takes: Callable[[int], bool]
     encoder_takes: Callable[[int], bool]
     in_words: str
+    picture_channels: float = 3  # at most, into and out of the UNet
 
 
 _STOCK = {
@@ -77,13 +78,16 @@ def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     if canvas.adapter.in_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
         found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
     unet, widths = canvas.unet, list(canvas.unet.config.block_out_channels)
-    found["painter.conv_in"] = obstacle(unet.conv_in, limits)
+    found["painter.conv_in"] = obstacle(unet.conv_in, limits, is_first=True)
     for level, block in enumerate(unet.down_blocks):
         found[f"painter.down_blocks.{level}"] = obstacle(block, limits)
     found["painter.mid_block"] = obstacle(unet.mid_block, limits)
     for index, (level, block) in enumerate(zip(reversed(range(len(widths))), unet.up_blocks, strict=True)):
         found[f"painter.up_blocks.{index}"] = obstacle(block, limits, widths[max(0, level - 1) : level + 2])
-    return found | {"painter.conv_out": obstacle(unet.conv_out, limits)}
+    found["painter.conv_out"] = obstacle(unet.conv_out, limits)
+    if canvas.adapter.patch > 1:  # these two are then wide convolutions, which any library has
+        found = {part: cause for part, cause in found.items() if not (cause and part.startswith("painter.conv_"))}
+    return found
 
 
 def fuses_encoder(found: dict[str, str | None]) -> bool:
@@ -91,11 +95,13 @@ def fuses_encoder(found: dict[str, str | None]) -> bool:
     return "encoder" in found and found["encoder"] is None
 
 
-def obstacle(part: Any, limits: Limits, joined: Iterable[int] = ()) -> str | None:
+def obstacle(part: Any, limits: Limits, joined: Iterable[int] = (), is_first: bool = False) -> str | None:
     """Why a block of a UNet, or its first or last convolution, has no kernels. An up block joins several widths."""
     if not hasattr(part, "resnets"):
-        few, many = sorted((part.in_channels, part.out_channels))
-        return None if few <= 3 and limits.takes(many) else f"there is no kernel between {few} and {many} channels"
+        sides = (part.in_channels, part.out_channels)
+        outer, inner = sides if is_first else sides[::-1]
+        fits = outer <= limits.picture_channels and limits.takes(inner)
+        return None if fits else f"there is no kernel between {outer} and {inner} channels"
     if type(part).__name__ not in ("DownBlock2D", "UpBlock2D", "UNetMidBlock2D"):
         return f"there are no kernels for {type(part).__name__}"
     widths = (part.resnets[0].out_channels, *(joined or [part.resnets[0].in_channels]))

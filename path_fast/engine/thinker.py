@@ -70,6 +70,8 @@ class Thinker(reference.Thinker):
         unsupported = bypassed_in_network(self.L_level, "L_level")
         if self.H_level is not None:
             unsupported = unsupported or bypassed_in_network(self.H_level, "H_level")
-        choice = choose(Request("groups" if self.groups else "think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported)
+        choice = choose(
+            Request("groups" if self.groups else "think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported
+        )
         self.last_backend = choice  # only to be shown: another thread may replace it at any time
         return BACKENDS[choice.name if choice.name == "reference" or c.shape[0] else "reference"]

@@ -31,7 +31,8 @@ class Refine(nn.Module):
 class Adapter(nn.Module):
     """A pyramid with the Painter's shapes. Each of its `stages` feeds one of the `zero_convs`, the last the mid.
 
-    The first `skipped` tokens have no place in the picture, and are not read.
+    The first `skipped` tokens have no place in the picture, and are not read. The Painter takes squares of `patch`
+    pixels as one, so `image_size` counts those. With a `puzzle_in`, the last of the `in_channels` come from the puzzle.
     """
 
     def __init__(
@@ -42,11 +43,14 @@ class Adapter(nn.Module):
         layers_per_block: int | Sequence[int] = 2,
         bridge: str = "softmax",
         skipped: int = 0,
+        patch: int = 1,
+        puzzle_in: nn.Conv2d | None = None,
     ) -> None:
         super().__init__()
         if bridge not in ("softmax", "normalized", "logits"):
             raise ValueError(f"bridge must be 'softmax', 'normalized' or 'logits', got {bridge!r}")
         self.in_channels, self.image_size, self.bridge, self.skipped = in_channels, image_size, bridge, skipped
+        self.patch, self.puzzle_in = patch, puzzle_in
         self.bridge_norm = nn.BatchNorm2d(in_channels) if bridge == "normalized" else None
         self.stages, self.zero_convs = nn.ModuleList(), nn.ModuleList()
 
@@ -70,6 +74,13 @@ class Adapter(nn.Module):
         self.stages.append(nn.Sequential(*layers))
         self.zero_convs.append(zero_conv)
 
+    def cue(self, logits: Tensor, puzzles: Tensor) -> Tensor:
+        """What `forward` takes: the logits, and after them what it sees of each token's part of the puzzle."""
+        if self.puzzle_in is None:
+            return logits
+        seen = self.puzzle_in(2 * puzzles.to(self.puzzle_in.weight.dtype) - 1).flatten(2).mT
+        return torch.cat([logits.expand(len(seen), -1, -1), seen.to(logits.dtype)], dim=2)
+
     def forward(self, logits: Tensor) -> Controls:
         """(batch, tokens, channels) logits of a square token grid to the Painter's residuals."""
         h = F.interpolate(self.code(logits), self.image_size, mode="bilinear", align_corners=False)
@@ -84,6 +95,8 @@ class Adapter(nn.Module):
         grid = math.isqrt(logits.shape[1] - self.skipped)
         code = logits[:, self.skipped :].transpose(1, 2).unflatten(2, (grid, grid))
         if self.bridge == "softmax":
-            code = code.softmax(1, dtype=torch.promote_types(code.dtype, torch.float32))
+            own = self.in_channels - (0 if self.puzzle_in is None else self.puzzle_in.out_channels)
+            beliefs = code[:, :own].softmax(1, dtype=torch.promote_types(code.dtype, torch.float32))
+            code = torch.cat([beliefs, code[:, own:]], dim=1)
         code = code.to(self.timestep_mlp.mix.weight.dtype)
         return code if self.bridge_norm is None else self.bridge_norm(code)

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .blocks import truncated_normal
+from .groups import REGION_STEP
 
 _SHIFTS = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
 
@@ -15,45 +16,76 @@ class CodeEncoder(nn.Module):
     """Reads each cell by itself as one of `codes` codes, or as blank, and gives that code's embedding as its token.
 
     Code k means what the Thinker's output k does, and the blank comes last. It sees neither x_t nor the timestep.
+    If there are several `grounds` for a code to stand on, such as colours, it reads those too. Each of the first
+    `regions` of them is a region, for a Thinker with groups and so many `heads`.
     """
 
     positions = timestep_mlp = None
     sees_x_t = False
 
     def __init__(
-        self, image_channels: int, image_size: int, hidden_size: int, grid: int, widths: tuple[int, ...], codes: int
+        self,
+        image_channels: int,
+        image_size: int,
+        hidden_size: int,
+        grid: int,
+        widths: tuple[int, ...],
+        codes: int,
+        grounds: int = 1,
+        regions: int = 0,
+        heads: int = 1,
     ) -> None:
         super().__init__()
         side = image_size // grid >> len(widths) - 1
         if image_size % grid or side == 0:
             raise ValueError(f"{image_size} pixels do not make {grid} cells that {len(widths)} layers can halve")
-        self.grid, self.length, self.codes = grid, grid**2, codes
+        self.grid, self.length, self.codes, self.regions, self.heads = grid, grid**2, codes, regions, heads
         self.first = nn.Conv2d(image_channels, widths[0], 5, padding=2)
         self.later = nn.ModuleList(nn.Conv2d(i, o, 3, padding=1) for i, o in itertools.pairwise(widths))
         self.hidden = nn.Linear(widths[-1] * side**2, 2 * widths[-1])
-        self.head = nn.Linear(2 * widths[-1], codes + 1)
+        self.head = nn.Linear(2 * widths[-1], codes + 1 + grounds * (grounds > 1))
         self.embedding = nn.Parameter(truncated_normal(codes + 1, hidden_size, std=1.0))
+        self.ground_embedding = nn.Parameter(torch.zeros(grounds, hidden_size)) if grounds > 1 else None
 
     def forward(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-        return self.read(puzzle).softmax(2) @ self.embedding
+        logits, grounds = self._parted(self.classify(self._cells(puzzle)))
+        return self.embed(logits.softmax(2), grounds)
 
-    def read(self, puzzle: Tensor) -> Tensor:
-        """(batch, channels, size, size) to logits, (batch, tokens, codes + 1)."""
-        return self.classify(self._cells(puzzle)).unflatten(0, (len(puzzle), self.length))
+    def embed(self, beliefs: Tensor, grounds: Tensor) -> Tensor:
+        """From (..., tokens, codes + 1) probabilities and (..., tokens) numbers."""
+        tokens = beliefs.to(self.embedding.dtype) @ self.embedding
+        if self.ground_embedding is not None:
+            tokens = tokens + F.embedding(grounds, self.ground_embedding)
+        if not self.regions:
+            return tokens
+        region = (REGION_STEP * (grounds + 1) * (grounds < self.regions)).to(tokens.dtype)
+        width = tokens.shape[-1]
+        is_first = torch.arange(width, device=tokens.device) % (width // self.heads) == 0  # all heads stay alike
+        return torch.where(is_first, region[..., None], tokens)
 
-    def read_again(self, puzzle: Tensor) -> Tensor:
-        """The same, averaged over each cell as it is and moved by a pixel each way. All empty cells are read as one."""
-        inked = (cells := self._cells(puzzle)).flatten(1).any(1)
-        distinct = F.pad(cells[inked], (0, 0, 0, 0, 0, 0, 1, 0))
-        moved = torch.cat([F.pad(distinct, (right, -right, down, -down)) for right, down in _SHIFTS])
-        logits = self.classify(moved).unflatten(0, (len(_SHIFTS), -1)).mean(0)
-        return logits[inked.cumsum(0) * inked].unflatten(0, (len(puzzle), self.length))
+    def read(self, puzzle: Tensor) -> tuple[Tensor, Tensor]:
+        """(batch, channels, size, size) to logits, (batch, tokens, codes + 1), and grounds, (batch, tokens).
+
+        They are averaged over each cell as it is and moved by a pixel each way. Equal cells are read as one.
+        """
+        cells = self._cells(puzzle)
+        weights = torch.rand(cells.shape[1:].numel(), generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+        keys, copies = (cells.flatten(1).cpu().double() @ weights).unique(return_inverse=True)
+        distinct = cells[copies.new_empty(len(keys)).scatter_(0, copies, torch.arange(len(cells)))]
+        padded, side = F.pad(distinct, (1, 1, 1, 1), mode="replicate"), cells.shape[-1]
+        moved = torch.cat([padded.narrow(2, 1 + down, side).narrow(3, 1 + right, side) for down, right in _SHIFTS])
+        return self._parted(self.classify(moved).unflatten(0, (len(_SHIFTS), -1)).mean(0)[copies])
 
     def classify(self, cells: Tensor) -> Tensor:
+        """The logits of the codes, and then of the grounds."""
         h = self.first(cells.contiguous(memory_format=torch.channels_last))
         for conv in self.later:
             h = conv(F.relu(F.max_pool2d(h, 2)))
         return self.head(F.relu(self.hidden(F.relu(h).flatten(1))))
+
+    def _parted(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        of_codes, of_grounds = logits.unflatten(0, (-1, self.length)).tensor_split([self.codes + 1], dim=2)
+        return of_codes, F.pad(of_grounds, (0, 1), value=-torch.inf).argmax(2)
 
     def _cells(self, puzzle: Tensor) -> Tensor:
         return (

@@ -14,6 +14,11 @@ from .timestep import TimestepMLP
 class Coupling(nn.Module):
     """Its forward takes (batch, tokens, channels) logits to a code, which stays valid for as long as they do."""
 
+    patch = 1
+
+    def cue(self, logits: Tensor, puzzles: Tensor) -> Tensor:
+        return logits
+
     @abstractmethod
     def paint(self, painter: Any, code: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         """The clean picture. `code` and `t` have a row for each picture, or one for all."""

@@ -49,6 +49,9 @@ class GroupBlock(nn.Module):
         self.group_bias = nn.Parameter(truncated_normal(groups + 1, features, std=0.1))  # all regions share the last
         self.group_mlp, self.cell_mlp = HeadMLP(features, inner_size), HeadMLP(features, inner_size)
         self.neighbours = Linear(9 * features, features) if board else None
+        for layer in filter(None, (self.group_mlp.down_proj, self.cell_mlp.down_proj, self.neighbours)):
+            if not layer.weight.is_meta:
+                layer.weight.data /= 2  # a new block then passes on more of its input than it adds
 
     def forward(self, h: Tensor, table: Tensor) -> Tensor:
         """`h` is (batch, tokens, hidden), and `table` (batch, groups and regions, tokens)."""

@@ -6,6 +6,7 @@ A `UNet2DConditionModel` has a way in of its own for controls. It runs whole in 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
@@ -108,4 +109,14 @@ def paint(unet: Any, adapter: Adapter | Coupling, logits: Tensor, x_t: Tensor, t
     """The clean picture that these logits steer the Painter to."""
     if isinstance(adapter, Coupling):
         return adapter.paint(unet, adapter(logits), x_t, t)
-    return ascend(unet, descend(unet, x_t, t), adapter(logits), adapter.timestep_mlp(t))
+    trunk = descend(unet, as_patches(x_t, adapter.patch), t)
+    return as_pixels(ascend(unet, trunk, adapter(logits), adapter.timestep_mlp(t)), adapter.patch)
+
+
+def as_patches(picture: Tensor, patch: int) -> Tensor:
+    """Each square of pixels moves into the channels of one. A UNet then paints it for a fraction of the FLOPs."""
+    return picture if patch == 1 else F.pixel_unshuffle(picture, patch)
+
+
+def as_pixels(patches: Tensor, patch: int) -> Tensor:
+    return patches if patch == 1 else F.pixel_shuffle(patches, patch)

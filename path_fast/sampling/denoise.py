@@ -90,7 +90,7 @@ def moments(
             x = x_t.to(canvas.dtype)
             steer(canvas, step, x, t)
             with span("painter"):
-                guided, *null = (output.to(x_t.dtype) for output in canvas.paint(x, t))
+                guided, *null = (output.to(x_t.dtype) for output in canvas.predict(x, t))
             predicted = (
                 torch.lerp(null[0][:, :channels], guided[:, :channels], guidance) if null else guided[:, :channels]
             )

@@ -43,20 +43,20 @@ def check_fit(steering: Any, painter: Any) -> None:
     if own.coupling == "dit" and (width := painter.inner_dim) != own.painter_widths[0]:
         raise ValueError(f"the adapter is for a DiT of width {own.painter_widths[0]}, not {width}")
     if own.coupling == "controlnet":
-        _check_skips(own, config)
+        _check_skips(own, config, *steering.painted_shape[:2])
 
 
-def _check_skips(own: Any, config: Any) -> None:
+def _check_skips(own: Any, config: Any, channels: int, size: int) -> None:
     if "block_out_channels" not in config:
         raise ValueError("a ControlNet adapter needs a UNet")
     ours = (tuple(own.painter_widths), _per_level(own.painter_layers_per_block))
     theirs = (tuple(config.block_out_channels), _per_level(config.layers_per_block))
     if ours != theirs:
         raise ValueError(f"the adapter is for a Painter of widths and layers {ours}, but this one has {theirs}")
-    if config.in_channels != own.image_channels or config.out_channels / own.image_channels not in (1, 2):
-        channels = f"takes {config.in_channels} and gives {config.out_channels}"
-        raise ValueError(f"pictures have {own.image_channels} channels, but the Painter {channels}")
-    if own.image_size % (halvings := 2 ** (len(own.painter_widths) - 1)) or own.image_size < 8:
+    if config.in_channels != channels or config.out_channels / channels not in (1, 2):
+        does = f"takes {config.in_channels} and gives {config.out_channels}"
+        raise ValueError(f"pictures have {channels} channels, but the Painter {does}")
+    if size % (halvings := 2 ** (len(own.painter_widths) - 1)) or own.image_size < 8:
         raise ValueError(f"image_size must be at least 8 and a multiple of {halvings}, got {own.image_size}")
     if others := [kind for kind in config.down_block_types if kind.startswith("K")]:
         raise ValueError(f"{others[0]} has no skip for each layer, so controls have nowhere to enter")

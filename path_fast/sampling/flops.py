@@ -43,16 +43,17 @@ def count_parts(steering: Steering, unet: Any, conditions: painter.Conditions | 
         thinker, t = steering.thinker, torch.zeros(1, dtype=torch.int64)
         x = torch.zeros(1, *steering.picture_shape)
         c, encoder = _count(steering.encoder, torch.zeros(1, *steering.puzzle_shape), x, t)
-        controls, adapter = _count(steering.adapter, thinker.lm_head(c))
+        cue, seeing = _count(steering.adapter.cue, thinker.lm_head(c), x)
+        controls, adapter = _count(steering.adapter, cue)
         if isinstance(steering.adapter, Coupling):  # no part of the painting is shared between branches
             _, whole = _count(steering.adapter.paint, unet, controls, x, t)
             return PartFlops(encoder, a_step, adapter, 0, whole)
         conditions = pytree.tree_map_only(
             torch.Tensor, lambda given: given.to("meta", x.dtype if given.is_floating_point() else None), conditions
         )
-        trunk, descend = _count(painter.descend, unet, x, t, conditions)
+        trunk, descend = _count(painter.descend, unet, painter.as_patches(x, steering.adapter.patch), t, conditions)
         _, ascend = _count(painter.ascend, unet, trunk, controls, steering.adapter.timestep_mlp(t))
-    return PartFlops(encoder, a_step, adapter, descend, ascend)
+    return PartFlops(encoder, a_step, seeing + adapter, descend, ascend)
 
 
 def count_solve(parts: PartFlops, schedule: Schedule, guided: bool, batch: int, encoder_sees_t: bool) -> Flops:

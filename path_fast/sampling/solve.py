@@ -40,7 +40,7 @@ class Solve:
     def __init__(self, pipe: "PaThPipeline", steps: int, guidance: float) -> None:
         steering, painter = pipe.steering, pipe.painter
         check_ready(steering, painter, pipe.painter_conditions)
-        with_variance = painter is not None and painter.config.out_channels != steering.picture_shape[0]
+        with_variance = painter is not None and painter.config.out_channels != steering.painted_shape[0]
         self.pipe, self.guidance = pipe, guidance
         self.scheduler = scheduler_for(pipe.scheduler, steps, with_variance)
         self.dtype = (steering if painter is None else painter).dtype

@@ -1,6 +1,7 @@
 """Everything of a PaTh but its Painter, as one diffusers model. Saved pipelines name this module: it must not move."""
 
 import inspect
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -37,6 +38,9 @@ class Steering(ModelMixin, ConfigMixin):
     - `encoder_codes`: the encoder reads each cell as one of so many codes, which a search can guess and read again.
       The Thinker then also has a `dead_end_head`.
     - `rope`: the Thinker's, over the grid of tokens.
+    - `groups`, `regions`, `neighbours`: the Thinker's. `grounds`: those of an encoder with codes.
+    - `painter_patch`: the Painter takes squares of so many pixels as one, with all their channels.
+    - `puzzle_features`: the adapter also sees so many features of each token's part of the puzzle.
     """
 
     @register_to_config
@@ -73,6 +77,12 @@ class Steering(ModelMixin, ConfigMixin):
         pixel_range: Sequence[float] = (0.0, 1.0),
         encoder_codes: int = 0,
         rope: str = "1d",
+        groups: int | None = None,
+        regions: int = 0,
+        neighbours: bool = True,
+        grounds: int = 1,
+        painter_patch: int = 1,
+        puzzle_features: int = 0,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -80,6 +90,13 @@ class Steering(ModelMixin, ConfigMixin):
             raise ValueError(f"pixel_range must be the values of black and of white, in that order; got {pixel_range}")
         if hint is not None and (coupling in ("concat", "none") or not encoder_sees_x_t):
             raise ValueError("a hint needs a Painter that can run unsteered, and an encoder that sees x_t")
+        is_plain = coupling == "controlnet" and hint is None and not objects
+        if (painter_patch != 1 or puzzle_features) and not (
+            is_plain and image_size % math.lcm(painter_patch, grid) == 0
+        ):
+            raise ValueError(
+                "painter_patch and puzzle_features need a ControlNet, no hint, and whole patches and cells"
+            )
         slots, features = objects or (0, 0)
         self.encoder: Any
         if encoder_codes:
@@ -88,7 +105,7 @@ class Steering(ModelMixin, ConfigMixin):
             if not 2 <= encoder_codes <= out_features:
                 raise ValueError(f"encoder_codes must lie between 2 and the {out_features} out_features")
             shape = (image_channels, image_size, hidden_size, grid, tuple(encoder_widths))
-            self.encoder = CodeEncoder(*shape, encoder_codes)
+            self.encoder = CodeEncoder(*shape, encoder_codes, grounds, regions, num_heads)
         elif not objects:
             inputs = (encoder_positions, encoder_timestep, encoder_sees_x_t)
             self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *inputs)
@@ -100,7 +117,8 @@ class Steering(ModelMixin, ConfigMixin):
         sizes = (hidden_size, num_heads, num_layers, h_cycles, l_cycles, n_sup, out_features)
         options: dict[str, Any] = {"step_size": step_size, "noise_scale": noise_scale, "random_start": random_start}
         mixed = self.encoder.length if mlp_t else None
-        options |= {"rope": rope, "board": None if rope == "1d" else (grid, grid)}
+        options |= {"rope": rope, "board": None if rope == "1d" and not groups else (grid, grid)}
+        options |= {"groups": groups, "regions": regions, "neighbours": neighbours}
         self.thinker = Thinker(*sizes, mlp_t_tokens=mixed, expansion=expansion, **options)
         self.thinker.cpu_precision = Options(cpu_precision=cpu_precision).check().cpu_precision
         self.adapter = self._make_adapter(slots)
@@ -113,7 +131,10 @@ class Steering(ModelMixin, ConfigMixin):
             raise ValueError(f"{own.image_size} pixels do not divide into patches for {own.grid} × {own.grid} tokens")
         match own.coupling:
             case "controlnet":
-                return Adapter(own.out_features, own.image_size, widths, layers, own.bridge, skipped)
+                seen, cell = own.puzzle_features, own.image_size // own.grid
+                puzzle_in = nn.Conv2d(own.image_channels, seen, cell, stride=cell) if seen else None
+                shape = (own.out_features + seen, self.painted_shape[1], widths, layers)
+                return Adapter(*shape, own.bridge, skipped, own.painter_patch, puzzle_in)
             case "dit":
                 return TokenAdapter(own.out_features, widths[0], layers)
             case "concat":
@@ -125,6 +146,12 @@ class Steering(ModelMixin, ConfigMixin):
     @property
     def picture_shape(self) -> tuple[int, ...]:
         return (self.config.image_channels, self.config.image_size, self.config.image_size)
+
+    @property
+    def painted_shape(self) -> tuple[int, ...]:
+        """Of a picture as the Painter takes it."""
+        (channels, size, _), patch = self.picture_shape, self.config.painter_patch
+        return (channels * patch**2, size // patch, size // patch)
 
     @property
     def puzzle_shape(self) -> tuple[int, ...]:
@@ -152,9 +179,10 @@ class Steering(ModelMixin, ConfigMixin):
         sides = {size} if isinstance(size, int) else set(size or ())
         if len(sides) != 1:
             raise ValueError(f"pictures are square, and this Painter's sample_size is {size}: give image_size")
-        shapes = {"image_channels": config.in_channels, "painter_widths": tuple(config.block_out_channels)}
+        patch = settings.get("painter_patch", 1)
+        shapes = {"image_channels": config.in_channels // patch**2, "painter_widths": tuple(config.block_out_channels)}
         shapes |= {"painter_layers_per_block": config.layers_per_block, "pixel_range": (-1.0, 1.0)}
-        steering = cls(**shapes | settings | {"image_size": sides.pop()})
+        steering = cls(**shapes | settings | {"image_size": sides.pop() * (1 if "image_size" in settings else patch)})
         check_fit(steering, painter)
         if isinstance(steering.adapter, Adapter):  # the one term that passes through no zero convolution
             for parameter in steering.adapter.timestep_mlp.mix.parameters():

@@ -80,7 +80,7 @@ def on_schedule(
             if schedule.carry:
                 states[branch] = thought.state
             with span("adapter"):
-                canvas.steer(branch, thought.logits)
+                _steer(canvas, branch, job, thought.logits)
 
     for job in jobs:
         yield Steered(job, functools.partial(steer, job, {}), torch.full((len(job.noise),), sum(schedule.thinks)))
@@ -126,7 +126,12 @@ class ThinkingAhead:
 
         def searchers(job: Job) -> list[Searcher]:
             if head is not None:
-                return [Tree(self.thinker, each, encoder.embedding, limits) for each in encoder.read_again(job.puzzles)]
+                logits, grounds = encoder.read(job.puzzles)
+                shown = torch.eye(encoder.codes + 1, device=logits.device)[:, None].expand(-1, encoder.length, -1)
+                return [
+                    Tree(self.thinker, reading, encoder.embed(shown, own), limits)
+                    for reading, own in zip(logits, grounds, strict=True)
+                ]
             seeds = (zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu())
             return [
                 Rollouts(self.thinker, c, limits, seed, painted)
@@ -171,7 +176,7 @@ class ThinkingAhead:
             self._null_logits = [think_once(self.thinker, _encode(canvas, NULL, job, x_t, t)).logits]
         with span("adapter"):
             for branch, code in zip((GUIDED, NULL), (logits, *self._null_logits), strict=False):
-                canvas.steer(branch, code)
+                _steer(canvas, branch, job, code)
 
 
 def _encode(canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor) -> Tensor:
@@ -184,6 +189,11 @@ def _encode(canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor) -> Te
             noise = randn_tensor(x_t.shape, job.generator, x_t.device, torch.float32) if noisy else x_t
             x_t = canvas.hint(x_t, t, noise)
         return canvas.encode(puzzles, x_t, t)
+
+
+def _steer(canvas: Canvas, branch: int, job: Job, logits: Tensor) -> None:
+    puzzles = job.puzzles if branch == GUIDED else torch.zeros_like(job.puzzles[: len(logits)])
+    canvas.steer(branch, canvas.adapter.cue(logits, puzzles))
 
 
 def _hint_is_noisy(canvas: Canvas, t: Tensor) -> bool:

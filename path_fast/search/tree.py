@@ -30,6 +30,7 @@ from .guessing import merit_of_guess
 from .searcher import Limits, Request, Searcher, Thought, Turns
 
 FEWEST_TURNS, MOST_TURNS = 4, 12  # at a node
+CHECKING_TURNS, CLEARED = 4, -4.5  # at most, and the log-odds of a dead end at which a check ends sooner
 PROGRESS = 0.95  # it thinks on while a turn leaves less than this share of the doubt
 DEPTH_BONUS = 0.4  # a guess. A deeper node is less likely, but also nearer to its end
 USUAL_SUSPICION = 0.2  # what the head takes off a score beyond this stays with all the descendants
@@ -80,11 +81,15 @@ Dive = Generator[Request, Thought, Thought | None]  # it ends with a solution, o
 
 
 class Tree(Searcher):
-    """`reading` holds the encoder's logits, (tokens, codes + 1), and `clues` the codes that the answer is for."""
+    """`reading` holds the encoder's logits, (tokens, codes + 1), and `clues` the codes that the answer is for.
+
+    `embedding` is (codes + 1, tokens, hidden): the c that each code would give in each place.
+    """
 
     def __init__(self, thinker: Thinker, reading: Tensor, embedding: Tensor, limits: Limits) -> None:
         self.reading, self.embedding, self.blank = reading.float().cpu(), embedding, len(embedding) - 1
         self.clues, self._numbers = self.reading.argmax(1), itertools.count()
+        self.checking_turns = CHECKING_TURNS if thinker.groups else 0  # others have not been taught to check
         super().__init__(thinker, self._tokens(self.clues), limits, seed=0)
 
     def _search(self) -> Turns:
@@ -165,13 +170,24 @@ class Tree(Searcher):
             if thought.confidence > self.limits.confidence:
                 keeps_the_given = bool((is_blank | (thought.answer == node.given)).all())
                 if earlier and self.confirms(thought, earlier) and keeps_the_given and thought.dead_end < 0:
-                    return thought, True
+                    return thought, (yield from self._stands(thought.answer))
             else:
                 before, doubt = doubt, float((1 - thought.belief.amax(1)).sum())
                 if turn >= FEWEST_TURNS and doubt > PROGRESS * before:
                     break
             earlier = thought
         return thought, False
+
+    def _stands(self, answer: Tensor) -> Generator[Request, Thought, bool]:
+        """A Thinker can be sure of a wrong answer. Given that as clues, a fresh one sees the contradiction."""
+        c, state = self._tokens(answer), self.start
+        for _ in range(self.checking_turns):
+            if (thought := (yield c, state)).dead_end > 0:
+                return False
+            if thought.dead_end < CLEARED:
+                return True
+            state = thought.state
+        return not self.checking_turns or thought.dead_end < SAFE
 
     def _guesses(self, node: Node, thought: Thought, jitter: float) -> Iterator[Node]:
         alive = -float(F.softplus(torch.tensor(thought.dead_end)))
@@ -200,4 +216,4 @@ class Tree(Searcher):
         return Node(-score, -next(self._numbers), path_score, given, state)
 
     def _tokens(self, codes: Tensor) -> Tensor:
-        return self.embedding[codes.to(self.embedding.device)]
+        return self.embedding[codes, torch.arange(len(codes))]

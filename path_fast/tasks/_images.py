@@ -1,19 +1,21 @@
 """Picture files, as cameras and editors save them."""
 
+import math
 import os
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from .._pictures import DAMAGED, FORMATS, PDF_ADVICE, PDF_MARK, SUFFIXES, as_shown, open_lazily
 from .data import DataError
-from .protocol import Layout
 
 MAX_SIDE = 8192
+Frame = tuple[float, float, float, float]  # left, top, right and bottom, in shares of a picture
+WHOLE: Frame = (0, 0, 1, 1)
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:
@@ -62,11 +64,25 @@ def open_picture(
         raise DataError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def to_bytes(picture: Image.Image, layout: Layout) -> np.ndarray:
-    """Stretched to (channels, size, size)."""
-    picture = picture.convert("L" if layout.channels == 1 else "RGB")
-    bands = picture.resize((layout.size, layout.size), Image.Resampling.BICUBIC).split()
+def to_bytes(picture: Image.Image, size: int, channels: int, frame: Frame = WHOLE) -> np.ndarray:
+    """What lies in the frame, stretched to (channels, size, size). Beyond the picture is the colour of its corner."""
+    picture, box = picture.convert("L" if channels == 1 else "RGB"), _box(frame, picture)
+    if beyond := math.ceil(max(0, -box[0], -box[1], box[2] - picture.width, box[3] - picture.height)):
+        picture = ImageOps.expand(picture, beyond, picture.getpixel((0, 0)))  # type: ignore[arg-type]
+    bands = picture.resize((size, size), Image.Resampling.BICUBIC, tuple(edge + beyond for edge in box)).split()  # type: ignore[arg-type]
     return np.stack([*map(np.asarray, bands)])
+
+
+def pasted(part: Image.Image, whole: Image.Image, frame: Frame) -> Image.Image:
+    """The other way: a copy of `whole`, with `part` stretched into the frame."""
+    left, top, right, bottom = map(round, _box(frame, whole))
+    copy = whole.convert(part.mode)
+    copy.paste(part.resize((max(1, right - left), max(1, bottom - top)), Image.Resampling.BICUBIC), (left, top))
+    return copy
+
+
+def _box(frame: Frame, picture: Image.Image) -> list[float]:
+    return [share * side for share, side in zip(frame, 2 * picture.size, strict=True)]
 
 
 def to_picture(image: Tensor) -> Image.Image:

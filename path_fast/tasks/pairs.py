@@ -16,7 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..settings import Share
-from ._images import to_bytes, to_picture
+from ._images import to_picture
 from .data import Data, DataError
 from .dice import Dice
 from .protocol import Exam, Examples, Extreme, Layout, PictureTask, Split
@@ -36,6 +36,15 @@ class Pairs(NamedTuple):
     name: str
     size: int
     read: Callable[[range], list[Pair]]  # one block. Several threads call it at once.
+
+
+class Pool(NamedTuple):
+    """Draws training examples."""
+
+    pictures: Tensor  # (pairs, 2, channels, size, size) bytes
+
+    def __call__(self, dice: Dice) -> Examples:
+        return Examples(*(self.pictures[dice.below(len(self.pictures))] / 255).unbind(1))
 
 
 class PairTask(PictureTask):
@@ -58,7 +67,7 @@ class PairTask(PictureTask):
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
-        if self.grid > self.pixels:
+        if self.grid > self.pixels > 0:
             raise ValueError(f"a grid of {self.grid} is finer than the {self.pixels} pixels")
         return self
 
@@ -71,7 +80,7 @@ class PairTask(PictureTask):
         return 2 * self.channels * self.pixels**2
 
     def fitted(self, puzzle: Image.Image, solution: Image.Image) -> np.ndarray:
-        return np.stack([to_bytes(each, self.layout) for each in (puzzle, solution)])
+        return np.stack([self.taken(puzzle), self.taken(solution)])
 
     def require_room(self, count: int, device: torch.device) -> None:
         needed = count * self.pair_bytes
@@ -91,7 +100,7 @@ class PairTask(PictureTask):
         parts = blocks(pairs.size)
         with ThreadPoolExecutor() as threads:  # zlib and Pillow release the GIL
             list(tqdm(threads.map(fill, parts), "reading", len(parts), leave=False, disable=None))
-        return lambda dice: Examples(*(pool[dice.below(len(pool))] / 255).unbind(1))
+        return Pool(pool)
 
     def sample(self, data: Data, count: int) -> Examples:
         pairs = self.pairs(data, "train")
@@ -119,7 +128,10 @@ class PairTask(PictureTask):
         error = F.avg_pool2d(answer - torch.from_numpy(pair.pictures[1]) / 255, 3, 1, 1, count_include_pad=False)
         right = F.adaptive_max_pool2d(error.abs(), self.grid).amax(0) <= self.tolerance
         compared = {"puzzle_accuracy": bool(right.all()), "cell_accuracy": right.double().mean().item()}
-        return compared | self.judge(pair.facts, to_picture(answer))
+        return compared | self._judged(pair.facts, to_picture(answer))
+
+    def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
+        return self.judge(facts, answer)
 
 
 def stacked(pairs: list[Pair]) -> Examples:

@@ -4,10 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..settings import Plugin
+from ._images import to_bytes
 from .data import Data
 from .dice import Dice
 
@@ -62,6 +65,10 @@ class Task(Plugin):
         """Fields that are the data's to set, such as its vocabulary. A new run takes them on."""
         return {}
 
+    def found_in(self, data: Data) -> dict[str, Any]:
+        """Fields that a recipe has left for the data to show. A resumed run keeps what was found."""
+        return {}
+
     def regions(self) -> Tensor:
         """(kinds, tokens) numbers of the regions that each token lies in, from which a position table can start."""
         raise ValueError(f"the task {self.kind!r} has no regions for a position table to start from")
@@ -75,6 +82,14 @@ class PictureTask(Task):
     @property
     @abstractmethod
     def layout(self) -> Layout: ...
+
+    def taken(self, picture: Image.Image) -> np.ndarray:
+        """A picture of any size as a model sees it: (channels, size, size) bytes."""
+        return to_bytes(picture, self.layout.size, self.layout.channels)
+
+    def put_back(self, answer: Image.Image, puzzle: Image.Image) -> Image.Image:
+        """A model's picture in the size of the puzzle that it answers."""
+        return answer.resize(puzzle.size, Image.Resampling.BICUBIC)
 
     def sample(self, data: Data, count: int) -> Examples:
         """Up to `count` training examples on the CPU, without the cost of them all."""

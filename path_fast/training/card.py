@@ -2,10 +2,12 @@
 
 import html
 from collections.abc import Iterable
+from typing import Any
 
 from tabulate import tabulate
 
 from ..evaluation.statistics import shown
+from .migration import retired_stages
 from .models import Effort
 from .record import Record
 
@@ -31,8 +33,10 @@ def card(record: Record) -> str:
         parts.append(
             "The Thinker's weights are tied by how cells lie to each other. That tells it the puzzle's structure."
         )
-    if any(stage["objective"].get("kind") == "guesses" for stage in recipe["stages"].values()):
+    if "clues" in retired_stages(recipe).values():
         parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
+    if recipe["model"].get("kind") == "grid-thinker":
+        parts.append(_survey(recipe["model"]))
     if recipe["model"].get("positions") == "heads":
         parts.append("Each head attends within one kind of the task's regions, which tells it the puzzle's structure.")
     if recipe["model"].get("patch_head"):
@@ -50,6 +54,14 @@ def card(record: Record) -> str:
         ]
         parts += ["Measured by `path-fast eval`, with 95% intervals:", _table(rows, "Puzzles", "Effort", *names)]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _survey(model: dict[str, Any]) -> str:
+    groups = "was told" if model["known_groups"] else "learned"
+    return (
+        f"Its {model['symbols']} symbols were found in the pictures, without labels. The Thinker learned from those, "
+        f"and not through the Painter. It {groups} which cells form groups."
+    )
 
 
 def _table(rows: Iterable[Iterable[object]], *headers: str) -> str:

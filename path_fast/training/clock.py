@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from .record import Position, RunError
 
 _LEAST_SHARE = 0.005  # of the steps
+_RESERVE = 12  # seconds, for starting Python, the last exam and the last save
 
 
 @dataclass
@@ -20,10 +21,10 @@ class Segment:
 
 
 class Clock:
-    def __init__(self, position: Position, minutes: float | None) -> None:
+    def __init__(self, position: Position, minutes: float | None, began: float | None = None) -> None:
         self.position, self.minutes = position, minutes
         self.segments: list[Segment] = []
-        self._origin = time.perf_counter() - position.seconds
+        self._origin = (began or time.perf_counter()) - position.seconds
 
     def read(self) -> float:
         """Seconds since the run began, not counting the times when it stood still."""
@@ -37,7 +38,8 @@ class Clock:
         """How many of the recipe's steps each update has to stand for."""
         if self.minutes is None:
             return 1
-        return max(1, self.needed() / max(1e-3, 60 * self.minutes - self.position.seconds))
+        seconds = 60 * self.minutes
+        return max(1, self.needed() / max(1e-3, seconds - min(_RESERVE, seconds / 10) - self.position.seconds))
 
     def check_budget(self) -> None:
         """Before a new run. One that has come some way may always finish."""

@@ -12,6 +12,7 @@ from ..interop.trm import FILE_NAME
 from ..reference.weight_files import unsharded
 from ..tasks.familiar import Familiar
 from .card import card
+from .migration import current_weights
 from .models import Effort, Model
 from .record import Record, RunError
 
@@ -67,7 +68,7 @@ def locate(folder: Path) -> tuple[Path, Record | None]:
 
 def fill(model: Model, network: nn.Module, folder: Path) -> None:
     """Give `network` the weights in `folder`."""
-    stored, wanted = model.read(folder), network.state_dict()
+    stored, wanted = current_weights(model.read(folder)), network.state_dict()
     if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
         raise RunError(f"{folder}: {spoiled[0]} holds NaN or infinity")
     for name in sorted(stored.keys() | wanted.keys()):

@@ -1,6 +1,7 @@
 """The three ways to begin: afresh, from a checkpoint, or from an exported model."""
 
 import json
+import time
 from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,11 @@ from .._shipped import located
 from ..tasks import Data
 from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
+from .fitting import Material, fitted
+from .log import say
 from .loop import Run
+from .migration import current_recipe, current_weights, retired_stages
+from .models.grid_thinker import FOUND
 from .recipe import Recipe, Table, fields_of, kinds_in
 from .record import Invocation, Options, Position, Record, RunError
 from .trained import Trained
@@ -28,6 +33,9 @@ _FREE_FIELDS = (
     "sized_for",
     "effort",
 )
+# A run fills these in if the recipe does not, and a survey sizes the others.
+_OPEN_FIELDS = (".banks", ".watch_every", ".pixels", ".grid", ".channels", ".frame")
+_SIZED_FIELDS = tuple(f"model.{name}" for name in FOUND)
 
 
 def train(
@@ -57,11 +65,15 @@ def train(
                 raise RunError(f"{out} is {'a' if was_smoke else 'no'} smoke run, and --smoke must agree with that")
         told = recipe.task.told_by(data) | recipe.model.asks_of(recipe.task)
         recipe = Recipe.of(recipe.table() | {"task": recipe.table()["task"] | told})
+        began = time.perf_counter()
         if checkpoint:
             stated = None if stated is None else {*stated, *fields_of({"task": told})}
             recipe = _as_begun(recipe, checkpoint.record, stated, out)
             if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
+            checkpoint, material = _migrated(checkpoint, out), Material.of(recipe, data, world.device)
+        else:
+            recipe, material = fitted(recipe, data, world.device, stated or (), say if world.leads else lambda _: None)
         record = Record(recipe=recipe.table(), synthetic=data.synthetic, options=(options := options or Options()))
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if earlier:
@@ -71,7 +83,7 @@ def train(
         record.invocations.append(Invocation.starting(command, data, world))
 
         torch.backends.cudnn.benchmark = True
-        run = Run(recipe, record, data, world, options.backend, options.graphs)
+        run = Run(recipe, record, data, material, world, options.backend, options.graphs, began)
         if checkpoint:
             run.network.load_state_dict(checkpoint.network)
         elif weights:
@@ -101,9 +113,21 @@ def started_with(out: Path) -> tuple[Options, bool]:
 def _as_begun(recipe: Recipe, stored: Record, stated: Collection[str] | None, out: Path) -> Recipe:
     """A later release may have other defaults and other built-in recipes, and the checkpoint fits its own."""
     given = recipe.table()
-    begun = Recipe.of(stored.recipe, kinds_in(given)).table()
+    begun = Recipe.of(current_recipe(stored.recipe), kinds_in(given)).table()
     _require_same(begun, given, out, stated)
     return Recipe.of(begun | {field: given[field] for field in _FREE_FIELDS})
+
+
+def _migrated(checkpoint: Checkpoint, out: Path) -> Checkpoint:
+    """A stage whose objective has been replaced starts again."""
+    record, step = checkpoint.record, checkpoint.step
+    retired, ahead = retired_stages(record.recipe), list(record.recipe["stages"])[record.position.stage :]
+    if first := [name for name in ahead if retired.get(name) in ("clues", "clusters")]:
+        cause = f"its first stage, {first[0]}, whose objective this release has replaced"
+        raise RunError(f"{out} stopped in {cause}. Its model opens, but train anew in another --out")
+    if ahead and ahead[0] in retired:
+        record.position.step, record.position.covered, step = 0, 0, {}
+    return checkpoint._replace(network=current_weights(checkpoint.network), step=step)
 
 
 def _is_exported(record: Record, out: Path, recipe: Recipe) -> bool:
@@ -128,7 +152,8 @@ def _carried_over(earlier: Record, recipe: Recipe) -> Position:
 def _require_same(begun: Table, given: Table, out: Path, stated: Collection[str] | None) -> None:
     old, new = fields_of(begun), fields_of(given)
     for field in sorted(old.keys() | new.keys() if stated is None else stated):
-        is_left_open = new.get(field) is None and field.endswith((".banks", ".watch_every"))
+        is_left_open = not new.get(field) and field.endswith(_OPEN_FIELDS)
+        is_left_open |= field in _SIZED_FIELDS and begun["model"]["kind"] == "grid-thinker"
         if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS and not is_left_open:
             change = f"{field} was {old.get(field)!r}, and is now {new.get(field)!r}"
             raise RunError(f"{out} holds another run: {change}. To change a recipe, use --from and a new --out")

@@ -50,7 +50,7 @@ class Log:
         times = {name: self.clock.needed(index) / stride for index, name in enumerate(self.stages)}
         stages = ", ".join(f"{name} {_duration(seconds)}" for name, seconds in times.items() if seconds)
         shortened = f"; the budget leaves {1 / stride:.0%} of the recipe's steps" * (stride > 1)
-        self._say(f"about {_duration(sum(times.values()))} to go ({stages}){shortened}")
+        say(f"about {_duration(sum(times.values()))} to go ({stages}){shortened}")
 
     def tick(self) -> None:
         position, left = self.clock.position, self.clock.needed() / self.clock.stride()
@@ -72,11 +72,13 @@ class Log:
         self._latest |= {name: metrics[name] for name in _ON_THE_BAR if name in metrics}
         self.tick()
         if self._bar.disable:  # not a terminal, so there is no bar to look at
-            self._say(self._bar.desc)
+            say(self._bar.desc)
             self._latest.clear()
 
-    def _say(self, line: str) -> None:
-        self._bar.write(line, file=sys.stderr)
+
+def say(line: str) -> None:
+    """Above the bar, if there is one."""
+    tqdm.write(line, file=sys.stderr)
 
 
 def _duration(seconds: float) -> str:

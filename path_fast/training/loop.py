@@ -17,10 +17,13 @@ from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
 from ..tasks import Data, Dice
 from ..tasks.familiar import Familiar
+from . import findings
 from .checkpoint import Checkpoint
 from .clock import Clock, Segment
 from .export import MODEL, export
-from .log import Log
+from .fitting import Material
+from .log import Log, say
+from .models.grid_thinker import GridThinker
 from .objectives import Setup
 from .recipe import Recipe, RecipeError, Stage
 from .record import Position, Record, RunError
@@ -28,22 +31,37 @@ from .step import Step
 from .stopping import stop_requests
 from .world import World
 
+_WATCHED_SEARCH = 100  # supervision steps. The last exam of a stage gets four times as many
+
 
 class Run:
     """A network and how far it has come. `record.invocations` ends with the command that is running."""
 
     def __init__(
-        self, recipe: Recipe, record: Record, data: Data, world: World, backend: str = "auto", graphs: bool = True
+        self,
+        recipe: Recipe,
+        record: Record,
+        data: Data,
+        material: Material,
+        world: World,
+        backend: str = "auto",
+        graphs: bool = True,
+        began: float | None = None,
     ) -> None:
+        """`began` is when the command set to work, by `time.perf_counter`."""
         self.recipe, self.record, self.data, self.world = recipe, record, data, world
-        self.clock, self.dtype = Clock(record.position, recipe.minutes), default_dtype(world.device)
-        self.graphs = graphs
+        self.clock, self.dtype = Clock(record.position, recipe.minutes, began), default_dtype(world.device)
+        self.graphs, self._watched = graphs, dict[str, float]()
+        self._all_steps = sum(stage.steps for stage in recipe.stages.values())
         self._earlier_seconds = record.position.seconds
         torch.manual_seed(recipe.seed)
         self.network = recipe.model.build(recipe.task).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for thinker in (module for module in self.network.modules() if isinstance(module, Thinker)):
             thinker.backend, thinker.graphs = backend, False  # the whole step has a graph of its own
-        self.examples = recipe.task.examples(data, world.device)
+        self.material = material
+        self._surveyed = recipe.model if isinstance(recipe.model, GridThinker) else None
+        if self._surveyed:
+            self._surveyed.start_from(material.survey(), self.network)
         self._familiar = functools.cache(functools.partial(Familiar.of, recipe.task, data))
         self._exam = functools.cache(functools.partial(recipe.task.exam, data, "train"))
 
@@ -58,7 +76,8 @@ class Run:
             raise RecipeError(f"stages.{name}.batch: {stage.batch} does not divide into {shares}")
         dice = Dice(stage.batch // stage.accumulate, world.device, world.rank, world.size)
         compiled = _compiled if self.recipe.compile and world.device.type == "cuda" else lambda function: function
-        setup = Setup(self.network, self.examples, dice, stage.accumulate, stage.steps, self.dtype, compiled)
+        examples, survey = self.material
+        setup = Setup(self.network, examples, dice, stage.accumulate, stage.steps, self.dtype, compiled, survey)
         try:
             return Step(name, stage, setup, world, self.recipe.seed, self.graphs)
         except ValueError as error:
@@ -89,6 +108,10 @@ class Run:
             if not step_state:
                 self._save(folder, None)
             log = stack.enter_context(Log(folder, self.clock, list(self.recipe.stages))) if self.world.leads else None
+            if log and self._surveyed:
+                findings.draw_symbols(survey := self.material.survey(), folder)
+                say(findings.summary(survey, self.network.layout, self._surveyed.orbits or ()))
+                say(f"{folder / findings.SYMBOLS} shows them, and {findings.GROUPS} will show the groups of cells")
             if log:
                 log.forecast()
             for index, _ in self._stages_ahead():
@@ -103,6 +126,10 @@ class Run:
                 del step
             self._enter(len(self.recipe.stages))
             self._save(folder, None)
+            if self._watched and self._surveyed and not self.data.synthetic:
+                say(
+                    findings.verdict(self._watched, self.material.survey(), self.position.total_steps < self._all_steps)
+                )
 
     def _train_stage(self, step: Step, folder: Path, log: Log | None, stop: threading.Event) -> bool:
         position, stage, pace = self.position, step.stage, _Pace(self.world.device)
@@ -138,13 +165,17 @@ class Run:
         return True
 
     def _watch(self, step: Step) -> dict[str, float]:
-        effort = self.recipe.effort
+        effort, count = self.recipe.effort, self.recipe.watch_puzzles
         if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
-            effort = effort.model_copy(update={"schedule": "adaptive", "n_sup": None})
+            budget = _WATCHED_SEARCH * (4 if self.position.covered >= step.stage.steps else 1)
+            effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
+        if self._surveyed:
+            count = min(count, self.material.survey().held_out or count)
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
-        marks = evaluate(self._exam(), answer, self.recipe.watch_puzzles, step.setup.dice.rows)
-        return {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
+        marks = evaluate(self._exam(), answer, count, max(step.setup.dice.rows, 32 * bool(self._surveyed)))
+        self._watched = {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
+        return self._watched
 
     def _save(self, folder: Path, step: Step | None) -> None:
         step_state = {} if step is None else step.whole_state()
@@ -154,6 +185,8 @@ class Run:
             Checkpoint(self.record, self.data, self.network.state_dict(), step_state).save(folder)
             with ExitStack() if step is None else step.average.adopted():
                 export(self.recipe.model, self.network, self.record, folder / MODEL, self._familiar())
+                if self._surveyed:
+                    findings.draw_groups(self.network.thinker.L_level.table, folder)
 
     def _stages_ahead(self) -> list[tuple[int, Stage]]:
         stages = enumerate(self.recipe.stages.values())

@@ -29,6 +29,7 @@ class OptimizerSettings(Settings):
     eps: PositiveFloat = 1e-8  # AdamW's alone
     clip: PositiveFloat | None = None  # the largest norm of this optimiser's gradient
     bound: PositiveFloat | None = None  # the largest size of a weight, which keeps a Wasserstein critic Lipschitz
+    sparsity: NonNegativeFloat = 0  # weights also fall by this share of the rate, and stop at 0
 
 
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
@@ -64,6 +65,9 @@ class Optimizer(nn.Module):
         if settings.weight_decay:
             torch._foreach_mul_(self.weights, 1 - lr * settings.weight_decay)
         torch._foreach_sub_(self.weights, unflatten(lr * direction, self.weights))
+        if settings.sparsity:
+            for weight in self.weights:
+                weight.sub_(lr * settings.sparsity).clamp_(min=0)
         if settings.bound is not None:
             torch._foreach_clamp_min_(self.weights, -settings.bound)
             torch._foreach_clamp_max_(self.weights, settings.bound)
@@ -108,7 +112,9 @@ class Average(nn.Module):
 
     def forward(self) -> None:
         self.count.add_(1)
-        self.mean.lerp_(flatten(self.weights), (9 / (10 + self.count)).clamp(min=1 - self.decay))
+        latest = flatten(self.weights)
+        self.mean.lerp_(latest, (9 / (10 + self.count)).clamp(min=1 - self.decay))
+        self.mean.masked_fill_(latest == 0, 0)  # what is pruned would only fade
 
     def adopt(self) -> None:
         self._assign(self.mean)

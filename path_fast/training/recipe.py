@@ -1,6 +1,7 @@
 """A recipe says what is trained on what, in which stages."""
 
 import functools
+import itertools
 import json
 import math
 import tomllib
@@ -63,6 +64,8 @@ class Recipe(Settings):
     checkpoint_minutes: PositiveFloat = 5
     log_every: PositiveInt = 50
     watch_puzzles: PositiveInt = 256
+    survey_pairs: PositiveInt = 20_000  # the most that a survey for symbols takes
+    fallback: str | None = None  # the recipe for pictures in which a survey finds no grid of symbols
     compile: bool = True  # on a GPU, torch.compile the networks around the Thinker
 
     @model_validator(mode="after")
@@ -108,7 +111,9 @@ def load_recipe(name: str, overrides: Sequence[str] = (), smoke: bool = False) -
     if smoke:
         stages = Recipe.of(table).stages.items()
         brief = {name: {"steps": min(stage.steps, 2), "batch": 2, "accumulate": 1} for name, stage in stages}
-        table = _merged(_merged(table, {"stages": brief, "sized_for": "cpu", "watch_puzzles": 2}), smaller)
+        table = _merged(
+            _merged(table, {"stages": brief, "sized_for": "cpu", "watch_puzzles": 2, "survey_pairs": 8}), smaller
+        )
     return Recipe.of(overridden(table, overrides))
 
 
@@ -124,6 +129,11 @@ def fields_of(table: Table, prefix: str = "") -> Table:
     for key, value in table.items():
         fields |= fields_of(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return fields
+
+
+def with_fields(recipe: Recipe, fields: Table) -> Recipe:
+    """The other way. The kinds in a recipe have been imported already."""
+    return Recipe.of(functools.reduce(_merged, itertools.starmap(_nested, fields.items()), recipe.table()))
 
 
 def overridden(table: Table, overrides: Sequence[str]) -> Table:
@@ -150,22 +160,26 @@ def _read(name: str, beside: Path, children: tuple[Path, ...], built_in: bool = 
 def _revised(recipe: Table, changes: Table) -> Table:
     """What a recipe says about itself, and how it shrinks its task, do not hold for a task of another kind.
 
-    The size and grid of its pictures do, since the model was sized for them.
+    The size and grid of its pictures do, since the model was sized for them. A task that extends the old one, as by a
+    judge, keeps all its fields.
     """
     if _changes_kind(recipe.get("task"), changes.get("task")):
-        if shape := {field: recipe["task"][field] for field in _SHAPE if field in recipe["task"]}:
-            known = _fields_of_task(changes["task"]["kind"])
-            changes = changes | {"task": {field: shape[field] for field in shape if field in known} | changes["task"]}
+        old, new = recipe["task"], _task_class(changes["task"]["kind"])
+        if ":" not in old["kind"] and issubclass(new, _task_class(old["kind"])):
+            kept = old
+        else:  # with 0, only a folder of pictures finds its own
+            kept = {field: old[field] for field in _SHAPE if old.get(field) and field in new.model_fields}
+        changes = changes | {"task": kept | changes["task"]}
         recipe = {key: value for key, value in recipe.items() if key != "about"}
         if isinstance(smoke := recipe.get("smoke"), dict):
             recipe["smoke"] = {key: value for key, value in smoke.items() if key != "task"}
     return _merged(recipe, changes)
 
 
-def _fields_of_task(kind: object) -> Collection[str]:
-    """The kind is the user's own word here, and never a stored one."""
+def _task_class(kind: object) -> type[Settings]:
+    """The kind is the user's own word here, or a built-in one, and never a stored "module:Class"."""
     try:
-        return Task._member(str(kind), trusted=None).model_fields
+        return Task._member(str(kind), trusted=None)
     except ValueError as error:
         raise RecipeError(f"task: {error}") from None
 
@@ -191,8 +205,12 @@ def _parse_override(override: str) -> Table:
         value = None if text == "none" else tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text  # a shell has taken the quotes off a string
+    return _nested(field, value)
+
+
+def _nested(field: str, value: object) -> Table:
     *outer, last = field.split(".")
-    table = {last: value}
+    table: Table = {last: value}
     for key in reversed(outer):
         table = {key: table}
     return table

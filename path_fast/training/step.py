@@ -116,7 +116,7 @@ class Step(nn.Module):
             for name, optimizer, share in zip(self._names, self.optimizers, shares, strict=True):
                 self._add({f"lr_{name}": optimizer(share, self._progress)})
             if tying := getattr(self.setup.network, "tying", None):
-                tying()
+                tying(self._progress)
             self.average()
         self._add({"gradient_norm": gradient.norm()})
 

@@ -19,6 +19,7 @@ from ..tasks.familiar import Familiar
 from ..tasks.protocol import Split
 from .checkpoint import CHECKPOINT, Checkpoint
 from .export import CARD, RECORD, describe, fill, has_own_readme, locate
+from .migration import current_recipe
 from .models import Effort
 from .recipe import Recipe, RecipeError, kinds_in, load_recipe, overridden
 from .record import RunError
@@ -38,7 +39,7 @@ class Trained:
         self.folder, self.record = locate(folder := located(folder))
         if stray := [text for text in overrides if not text.strip().startswith(("task.", "effort."))]:
             raise RecipeError(f"only the task and the effort of a trained model can change, not {stray[0]!r}")
-        table = self.record.recipe if self.record else self._assumed_recipe()
+        table = current_recipe(self.record.recipe) if self.record else self._assumed_recipe()
         effort, asked = table["effort"] | self._saved_effort(), overridden({"effort": {}}, overrides)["effort"]
         leaves_search = (
             asked.get("schedule", "search") != "search" or asked.get("breadth", 1) != 1 or asked.get("trace")

@@ -145,10 +145,6 @@ class _Examples:
     def __call__(self, dice: Dice) -> Examples:
         return self.labelled(dice)[0]
 
-    def symbols(self, dice: Dice) -> Examples:
-        """The grids behind the pictures, with 0 for a blank."""
-        return Examples(*self.grids(dice).unbind(1))
-
     def labelled(self, dice: Dice) -> tuple[Examples, Tensor]:
         """With the solutions' digits, which only the objective "labels" asks for."""
         task, (clues, digits) = self.task, self.grids(dice).unbind(1)

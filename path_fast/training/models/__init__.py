@@ -69,6 +69,11 @@ class Model(Plugin):
         """Fields of the task that have to follow the model, such as the size that a pretrained Painter paints."""
         return {}
 
+    @property
+    def declared_symbols(self) -> int | None:
+        """How many a survey of the pictures has to find. None leaves that to it."""
+        return None
+
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         """`network` is a copy on the CPU, in the dtype to be stored. A format with defaults takes the effort's."""
         save_torch_state_dict(network.state_dict(), folder, max_shard_size=SHARD_BYTES)

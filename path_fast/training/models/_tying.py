@@ -64,7 +64,7 @@ class Tying(nn.Module):
             thinker.H_init, thinker.L_init = (Orbits(groups).random() for _ in "yz")
 
     @torch.no_grad()
-    def forward(self) -> None:
+    def forward(self, progress: Tensor) -> None:
         """Undo rounding, which Muon amplifies in bf16."""
         for weight, orbits in zip(self.weights, self.orbits, strict=True):
             weight.copy_(orbits(weight))

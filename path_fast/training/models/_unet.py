@@ -8,7 +8,7 @@ from diffusers import DDIMScheduler, DDPMScheduler, PixArtTransformer2DModel, UN
 from pydantic import Field
 from torch import Tensor
 
-from ...reference.painter import unsteered
+from ...reference.painter import as_patches, as_pixels, unsteered
 from ...reference.scene_encoder import centroid_mask
 from ...tasks import Layout, PictureTask, Task
 
@@ -80,7 +80,8 @@ def make_scheduler(timesteps: int, sampler: str = "ddim", latent: bool = False) 
 
 def predict(network: Any, puzzles: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
     """The clean picture by the network's `painter` alone, which is shown as much of the puzzle as it has room for."""
-    describer = getattr(network, "describer", None)
+    describer, patch = getattr(network, "describer", None), getattr(getattr(network, "adapter", None), "patch", 1)
+    x_t = as_patches(x_t, patch)
     if network.painter.config.in_channels > x_t.shape[1]:
         x_t = torch.cat([puzzles if describer is None else centroid_mask(puzzles, x_t.shape[-1]), x_t], dim=1)
-    return unsteered(network.painter, x_t, t, None if describer is None else describer(puzzles))
+    return as_pixels(unsteered(network.painter, x_t, t, None if describer is None else describer(puzzles)), patch)

@@ -61,6 +61,7 @@ class PainterThinker(Model, Dynamics):
     bridge: Literal["softmax", "normalized", "logits"] = "softmax"  # into a ControlNet; the others take the logits
     painter_widths: Widths = (32, 64, 64)
     painter_layers_per_block: PositiveInt = 2
+    painter_patch: PositiveInt = 1
     timesteps: PositiveInt = 100
     codes: NonNegativeInt = 0  # how many kinds of cell the coder looks for. With 0 there is no coder.
     coder_width: PositiveInt = 32
@@ -70,11 +71,20 @@ class PainterThinker(Model, Dynamics):
     def build(self, task: Task) -> "PaTh":
         return PaTh(self, task)
 
+    @property
+    def declared_symbols(self) -> int | None:
+        return self.codes or self.encoder_codes
+
+    def steering_settings(self, layout: Layout) -> dict[str, Any]:
+        return self.model_dump(exclude=_NOT_STEERINGS) | {
+            "grid": layout.grid,
+            "encoder_positions": self.positions != "none",
+        }
+
     def asks_of(self, task: Task) -> dict[str, Any]:
         if self.painter is None or not isinstance(task, PairTask):
             return {}
-        config = load_painter(self.painter).unet.config
-        return {"pixels": config.sample_size, "channels": config.in_channels}
+        return dict(zip(("pixels", "channels"), _pictures_of(load_painter(self.painter)), strict=True))
 
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         pipe = self.pipeline(network, effort, dtype)
@@ -168,8 +178,7 @@ class PaTh(nn.Module):
             raise ValueError("codes are for pictures of cells, with the ControlNet coupling and without a hint")
         if settings.tied and not (settings.mlp_t and settings.encoder_codes):
             raise ValueError("model.tied needs model.mlp_t and model.encoder_codes")
-        config = settings.model_dump(exclude=_NOT_STEERINGS)
-        config |= {"grid": layout.grid, "objects": objects, "encoder_positions": settings.positions != "none"}
+        config = settings.steering_settings(layout) | {"objects": objects}
         if settings.painter is None:
             if settings.pixel_range is not None:
                 raise ValueError("model.pixel_range is that of a model.painter; one that is trained here has 0 and 1")
@@ -183,7 +192,7 @@ class PaTh(nn.Module):
         self.layout, self.timesteps, self.steering_config = layout, len(self.scheduler), dict(steering.config)
         self.encoder, self.thinker, self.adapter = steering.encoder, steering.thinker, steering.adapter
         self.dead_end_head = steering.dead_end_head
-        self.tying = Tying(self.thinker, task.relations(), steering) if settings.tied else None
+        self.tying: nn.Module | None = Tying(self.thinker, task.relations(), steering) if settings.tied else None
         self.describer = None if objects is None else Describer(*objects, width)
         self.hint = steering.make_hint(self.painter, self.scheduler)
         self.coder = Coder(layout, settings.codes, settings.coder_width, settings.gallery) if settings.codes else None
@@ -203,17 +212,26 @@ def _stopping(schedule: AnySchedule, stop_after: int | None) -> AnySchedule:
     )
 
 
+def _pictures_of(pretrained: Pretrained) -> tuple[int, int]:
+    """Their size and channels."""
+    unet, _, earlier = pretrained
+    patch = 1 if earlier is None else earlier.config.painter_patch
+    return unet.config.sample_size * patch, unet.config.in_channels // patch**2
+
+
 def _steering_for(pretrained: Pretrained, settings: PainterThinker, layout: Layout, config: dict[str, Any]) -> Steering:
     unet, _, earlier = pretrained
-    if (theirs := (unet.config.sample_size, unet.config.in_channels)) != (layout.size, layout.channels):
+    if (theirs := _pictures_of(pretrained)) != (layout.size, layout.channels):
         sizes = f"{theirs[0]} pixels with {theirs[1]} channels, and the task {layout.size} with {layout.channels}"
         raise ValueError(f"the Painter {settings.painter} paints {sizes}")
     if settings.coupling != "controlnet":
         raise ValueError("model.painter is steered by the coupling 'controlnet'")
     usual_range = (-1.0, 1.0) if earlier is None else earlier.config.pixel_range
     config = {name: value for name, value in config.items() if not name.startswith("painter_")}
+    config["painter_patch"] = 1 if earlier is None else earlier.config.painter_patch
     steering = Steering.for_painter(unet, **config, pixel_range=settings.pixel_range or usual_range)
-    if earlier is not None and all(earlier.config[name] == config[name] for name in ("out_features", "bridge", "grid")):
+    shared = ("out_features", "bridge", "grid", "puzzle_features")
+    if earlier is not None and all(earlier.config[name] == steering.config[name] for name in shared):
         steering.adapter = earlier.adapter.train()
     return steering
 
@@ -233,4 +251,6 @@ def _make_painter(settings: PainterThinker, layout: Layout, text_width: int | No
     if settings.coupling == "dit":
         return make_dit(layout, layout.channels, *shape)
     told = ChannelAdapter.WIDTH if settings.coupling == "concat" else 0
+    patch = settings.painter_patch
+    layout = layout._replace(size=layout.size // patch, channels=layout.channels * patch**2)
     return make_unet(layout, layout.channels + told, *shape, text_width)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ...settings import Plugin
 from ...tasks import Dice, Examples
+from ..survey import Survey
 
 Metrics = dict[str, Tensor]  # "loss" is minimised, and the mean of each is logged
 
@@ -21,6 +22,7 @@ class Setup(NamedTuple):
     steps: int  # updates in the stage
     dtype: torch.dtype  # of the activations
     compiled: Callable[[Callable[..., Any]], Callable[..., Any]]  # torch.compile, where the recipe asks for it
+    survey: Callable[[], Survey]  # of the examples. It is made once, and only if it is asked for
 
 
 class Objective(Plugin):

@@ -37,16 +37,7 @@ def warped(picture: Tensor, strength: float, dice: Dice) -> Tensor:
     points = torch.stack(torch.meshgrid(line, line, indexing="xy"), dim=-1)  # (cell, cell, 2)
     entries = strength * (2 * dice.uniform(picture.shape[1], 1, 1, 3, 2).flatten(0, 1) - 1)
     moved = points + (F.pad(points, (0, 1), value=1)[..., None] * entries).sum(-2)
-    return F.grid_sample(picture.flatten(0, 1), moved, align_corners=False).view_as(picture)
-
-
-def roughened(picture: Tensor, share: float, dice: Dice) -> Tensor:
-    """A share of the cells blurred, mottled, and cut at a random level of ink, which makes strokes bold or broken."""
-    tokens, blurred = picture.shape[1], F.avg_pool2d(picture.flatten(0, 1), 3, 1, 1).view_as(picture)
-    blur, level, mottle = dice.uniform(3, tokens, 1, 1, 1).unbind(1)
-    ink = torch.lerp(picture, blurred, blur) * (1 - 0.5 * mottle * dice.uniform(*picture.shape[1:]))
-    ink = ink / ink.amax((2, 3, 4), keepdim=True).clamp(min=1e-3)
-    return where(dice.chance(share, tokens), (2 * (ink - 0.05 - 0.35 * level)).clamp(0, 1), picture)
+    return F.grid_sample(picture.flatten(0, 1), moved, padding_mode="border", align_corners=False).view_as(picture)
 
 
 def mean_over(chosen: Tensor, values: Tensor) -> Tensor:

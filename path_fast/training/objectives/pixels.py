@@ -41,7 +41,9 @@ class _Trainer(Trainer[Pixels]):
         seen = x_t if self.hint is None else self.hint(x_t, t, self.dice.normal(*x_t.shape[1:]))
         c = self.encode(rows["puzzle"], seen * shown.view(-1, 1, 1, 1), t).to(self.setup.dtype)
         thought = network.thinker(c, State(rows["y"], rows["z"]), **self.settings.one_step(phase))
-        painted = self.paint(network.painter, network.adapter, thought.logits, x_t, t)
+        painted = self.paint(
+            network.painter, network.adapter, network.adapter.cue(thought.logits, rows["puzzle"]), x_t, t
+        )
         errors = self.noised.errors(painted.float(), rows["solution"], x_t, t)
 
         first_token = torch.cat([rows["y"][:, 0], thought.state.y[:, 0]], dim=1)

@@ -1,5 +1,6 @@
 """The CPU engine: csrc/cpu, where a whole think is one native call."""
 
+import math
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -20,7 +21,7 @@ from . import group_ops, ops
 from .canvas import CpuCanvas
 
 _LIMITS = painter_limits.Limits(
-    PainterKernels.takes_width, PainterKernels.takes_width, "widths that are multiples of 32"
+    PainterKernels.takes_width, PainterKernels.takes_width, "widths that are multiples of 32", math.inf
 )
 
 

@@ -50,5 +50,5 @@ class CpuCanvas(Canvas):
         return list(pictures.values())
 
     def _passes(self, batch: int) -> list[slice]:
-        size = max(1, torch.get_num_threads() * PIXELS_A_THREAD // self.adapter.image_size**2)
+        size = max(1, torch.get_num_threads() * PIXELS_A_THREAD // self.adapter.image_size**2 // self.adapter.patch)
         return [slice(first, first + size) for first in range(0, batch, size)]

@@ -1,0 +1,1 @@
+"""Rules that `pictures-mini` has to learn from pictures alone."""

@@ -1,0 +1,145 @@
+"""A PaTh for grids of symbols, which is sized by a survey of its pictures and learns which cells constrain each other.
+
+Its encoder reads codes, its Thinker has groups, and its Painter takes each cell as one pixel with many channels.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from ...reference.groups import FEATURE_MULTIPLE
+from ...tasks import Layout, Task
+from ..survey import Survey, cliques_in
+from ._tying import Orbits
+from ._unet import Widths, layout_of
+from .painter_thinker import PainterThinker, PaTh
+
+FOUND = ("symbols", "orbits", "grounds", "regions", "groups", "num_heads", "hidden_size", "encoder_codes")
+FOUND += ("out_features", "painter_patch")
+_GROUPS_A_LINE = 5  # for each row of the board. Sudoku needs 3, and those that are not needed end empty
+_GUESSED, _FIRST_MEMBERSHIP = 0.75, 0.7  # the share of them that may start from the survey, and their entries
+_PRUNED_FROM, _PRUNED_OVER = 0.5, 0.2  # of a stage
+_FAINT_CELL, _FAINT_GROUP = 0.2, 0.1  # shares of a group's strongest cell, and of the strongest group
+_ASYMMETRY = 0.3  # of their first weights, between symbols that are not interchangeable
+
+
+class GridThinker(PainterThinker):
+    """A new run finds whatever is None or 0, as well as `num_heads`, `encoder_codes` and `out_features`."""
+
+    kind: str = "grid-thinker"
+    symbols: PositiveInt | None = None
+    orbits: tuple[NonNegativeInt, ...] | None = None  # for each symbol; equal where they are interchangeable
+    grounds: NonNegativeInt = 0
+    regions: NonNegativeInt = 0  # of the grounds
+    groups: NonNegativeInt = 0  # rows of the table
+    known_groups: tuple[
+        tuple[NonNegativeInt, ...], ...
+    ] = ()  # of cells, counted from 0 row by row. Then none is learned
+    neighbours: bool = True  # a 3 × 3 convolution beside the table
+    puzzle_features: NonNegativeInt = 15  # that the adapter sees of each cell of the puzzle
+    hidden_size: PositiveInt = 64  # at least. Each head has a multiple of 16 features
+    num_layers: PositiveInt = 1
+    h_cycles: PositiveInt = 1
+    encoder_widths: Widths = (32, 32, 32)
+    painter_widths: Widths = (64,)
+    painter_layers_per_block: PositiveInt = 1
+
+    @property
+    def declared_symbols(self) -> int | None:
+        return self.symbols
+
+    def found_by(self, survey: Survey, task: Task) -> dict[str, Any]:
+        (size, _, grid), roles, heads = layout_of(task), survey.roles, survey.symbols
+        if self.orbits is not None and len(self.orbits) != heads:
+            raise ValueError(f"model.orbits has {len(self.orbits)} numbers, and the pictures show {heads} symbols")
+        return {
+            "symbols": heads,
+            "orbits": self.orbits or survey.orbits,
+            "grounds": roles.open_grounds + roles.fixed_grounds,
+            "regions": roles.open_grounds * (roles.open_grounds > 1),
+            "groups": len(self.known_groups) or self.groups or _GROUPS_A_LINE * grid,
+            "num_heads": heads,
+            "hidden_size": heads * FEATURE_MULTIPLE * math.ceil(self.hidden_size / heads / FEATURE_MULTIPLE),
+            "encoder_codes": survey.blank,
+            "out_features": survey.blank,
+            "painter_patch": size // grid,
+        }
+
+    def steering_settings(self, layout: Layout) -> dict[str, Any]:
+        if self.orbits is None:
+            raise ValueError("a grid-thinker is sized by a survey of its pictures, which `path-fast train` makes")
+        if self.mlp_t or self.coupling != "controlnet" or layout.size % layout.grid:
+            raise ValueError("a grid-thinker takes whole cells and the coupling 'controlnet', and no mlp_t")
+        settings = super().steering_settings(layout)
+        return {name: settings[name] for name in settings.keys() - {"symbols", "orbits", "known_groups"}}
+
+    def build(self, task: Task) -> PaTh:
+        network = super().build(task)
+        network.tying = Structure(self, network)
+        return network
+
+    def start_from(self, survey: Survey, network: Any) -> None:
+        table = network.thinker.L_level.table.data
+        if not self.known_groups and (
+            cliques := cliques_in(survey.roles.codes[survey.held_out :, 1], int(_GUESSED * len(table)))
+        ):
+            table[: len(cliques)] = _FIRST_MEMBERSHIP * _table(cliques, table.shape[1])
+
+
+class Structure(nn.Module):
+    """The block treats all heads alike. This ties what leads into and out of them, between interchangeable symbols.
+
+    It also prunes the table once the groups have formed, so that the kernels skip most of it.
+    """
+
+    known: Tensor | None
+
+    def __init__(self, settings: GridThinker, network: Any) -> None:
+        super().__init__()
+        encoder, thinker, heads = network.encoder, network.thinker, settings.num_heads
+        own, features = torch.tensor(settings.orbits), settings.hidden_size // heads
+
+        def keys(orbits: Tensor, rows: int, by_symbol: bool) -> Tensor:
+            """(rows, hidden). If the first rows belong to the symbols, each stands apart in its own head."""
+            row, head = torch.arange(rows)[:, None], torch.arange(heads)
+            is_symbol = (row < heads) & by_symbol
+            kind = torch.where(is_symbol, orbits[row.clamp(max=heads - 1)], heads + row)
+            pair = (2 * kind + (is_symbol & (row == head))) * (int(orbits.max()) + 1) + orbits
+            return (pair[:, :, None] * features + torch.arange(features)).flatten(1)
+
+        small = settings.hidden_size**-0.5
+        starts = [(encoder.embedding, 1.0, True), (thinker.lm_head.weight, small, True)]
+        starts += [(network.dead_end_head.weight, small / heads, False), (encoder.ground_embedding, 0.0, False)]
+        self.orbits = nn.ModuleList()
+        for weight, size, by_symbol in (start for start in starts if start[0] is not None):
+            alike, tied = (Orbits(keys(each, len(weight), by_symbol)) for each in (0 * own, own))
+            weight.data = size * (alike.random() + _ASYMMETRY * tied.random())
+            weight.register_hook(tied)
+            self.orbits.append(tied)
+        thinker.H_init, thinker.L_init = (torch.randn(features).repeat(heads) for _ in "yz")
+        self.tables = [thinker.L_level.table]  # in a list, or it would be stored twice
+        self.register_buffer(
+            "known", _table(settings.known_groups, encoder.length) if settings.known_groups else None, persistent=False
+        )
+        self(torch.zeros(()))
+
+    @torch.no_grad()
+    def forward(self, progress: Tensor) -> None:
+        """After each update."""
+        (table,) = self.tables
+        if self.known is not None:
+            table.copy_(self.known)
+            return
+        pruning, sizes = ((progress - _PRUNED_FROM) / _PRUNED_OVER).clamp(0, 1), table.sum(1, keepdim=True)
+        is_faint = table < pruning * _FAINT_CELL * table.amax(1, keepdim=True)
+        table.masked_fill_(is_faint | (sizes < pruning * _FAINT_GROUP * sizes.max()), 0)
+
+
+def _table(groups: Sequence[Sequence[int]], cells: int) -> Tensor:
+    if outside := [cell for group in groups for cell in group if cell >= cells]:
+        raise ValueError(f"model.known_groups names the cell {outside[0]}, and the grid has cells 0 to {cells - 1}")
+    return torch.tensor([[float(cell in group) for cell in range(cells)] for group in groups])
