@@ -1,18 +1,17 @@
 """Launchers of csrc/cpu/groups."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import api
+from . import api, timing
 from .library import Library
 from .packed import as_floats
 
 
 class Network(NamedTuple):
-    weights: Sequence[Tensor]  # in the order of `GroupThink`
+    weights: list[Tensor]  # in the order of `GroupThink`
     columns: int  # of the board, or 0 without the convolution
     eps: float
 
@@ -30,6 +29,15 @@ class Network(NamedTuple):
         ):
             raise ValueError(f"the weights of this Thinker's groups do not fit each other, or c of {tuple(c.shape)}")
         return api.GroupShape(layers, tokens, width // features, features, inner, groups, regions, self.columns)
+
+    def flops(self, c: Tensor, regions: int) -> int:
+        """Of one update of one puzzle. The table's zeros and its empty groups are skipped, so they do not count."""
+        shape, table = self.shape_for(c, regions), self.weights[0]
+        items = shape.tokens + int(table.any(1).sum()) + regions
+        memberships = int(table.count_nonzero()) + shape.tokens * (regions > 0)
+        mlps = items * (3 * shape.heads + 2) * shape.inner
+        taps = shape.tokens * shape.heads * 9 * shape.features * (self.columns > 0)
+        return 2 * shape.layers * shape.features * (mlps + taps + 2 * memberships * shape.heads)
 
 
 def think(
@@ -84,4 +92,5 @@ def _call(
         *(*map(as_floats, (c, y, z)), numbers),
         **results,
     )
-    library.call("group_think", arguments, {"groups": 0})
+    flops = network.flops(c, count) * len(c) * rounds * (l_cycles + 1) if timing.current() else 0
+    library.call("group_think", arguments, {"groups": flops * (4 if "c_grad" in results else 1)})

@@ -116,7 +116,8 @@ def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callab
     config, like = pipe.steering.config, pipe.painter.conv_in.weight
     pictures = torch.rand(batch, config.image_channels, config.image_size, config.image_size).to(like)
     c, logits = (
-        torch.randn(batch, config.grid**2, size).to(like) for size in (config.hidden_size, config.out_features)
+        torch.randn(batch, config.grid**2, size).to(like)
+        for size in (config.hidden_size, pipe.steering.adapter.in_channels)
     )
     t = torch.tensor([50], device=like.device)
     pipe.set_progress_bar_config(disable=True)
@@ -126,7 +127,7 @@ def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callab
             canvas.encode(pictures, pictures, t)
             canvas.steer(GUIDED, logits)
             canvas.steer(NULL, logits[:1])
-            canvas.paint(pictures, t)
+            canvas.predict(pictures, t)
 
     if work == "think":
         return lambda: pipe.thinker(c, n_sup=n_sup)

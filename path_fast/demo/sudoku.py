@@ -109,7 +109,7 @@ class Solver:
             heed_stop(seen)
             latest = seen
             if time.perf_counter() - shown_at > GLIMPSE_SECONDS:
-                belief = self._belief(seen.logits, seen.guessed, clues)
+                belief = self._belief(seen.logits, seen.guessed, clues, picture)
                 scenes.put(Scene(given, belief, f"Thinking: step {seen.steps}, after {seen.guesses} guesses."))
                 shown_at = time.perf_counter()
 
@@ -119,7 +119,7 @@ class Solver:
             return scenes.put(Scene(given, belief, f"Stopped after {latest.steps if latest else 0} steps."))
         assert latest is not None
         steps, grid = int(out.steps), out.symbols[0]
-        belief = self._belief(out.logits[0], latest.guessed & torch.equal(latest.logits, out.logits[0]), clues)
+        belief = self._belief(out.logits[0], latest.guessed & torch.equal(latest.logits, out.logits[0]), clues, picture)
         verdict = verdict_on(puzzle.reading, grid, steps)
         painted, grid = (out.images, grid) if keeps_the_clues(clues, grid) else (picture, clues)
         answer = puzzle.shown(painted, grid, verdict)
@@ -138,15 +138,15 @@ class Solver:
     def _costs(self, picture: Tensor, budget: int, watch: Callable[[Glimpse], None]) -> list[str]:
         (out, ours), (theirs, plain) = (self._run(pipe, picture, budget, watch) for pipe in (self.pipe, self.plain))
         parts, steps = self.parts, int(out.steps)
-        flops = parts.encoder + steps * parts.supervision_step + parts.adapter + parts.descend + 2 * parts.ascend
+        flops = parts.encoder + steps * parts.supervision_step + parts.adapter + parts.descend + parts.ascend
         return [
-            f"To think so long and paint once is {flops / 1e9:.0f} GFLOP.",
+            f"To think so long and paint once is {flops / 1e9:.1f} GFLOP.",
             f"Run again without the show, it took path_fast {ours:.2f} s for {steps} steps.",
             f"Plain PyTorch took {plain:.2f} s for {int(theirs.steps)}.",
         ]
 
-    def _belief(self, logits: Tensor, guessed: Tensor, clues: Tensor) -> Image.Image:
-        belief = belief_picture(self.pipe, logits)
+    def _belief(self, logits: Tensor, guessed: Tensor, clues: Tensor, picture: Tensor) -> Image.Image:
+        belief = belief_picture(self.pipe, logits, picture[0])
         tints = tints_of([Frame(belief, belief, 0, 0, guessed)], clues > 0)[0].view(9, 9).numpy()
         colours = np.array([*TINTS.values()])[tints].repeat(SIDE // 9, 0).repeat(SIDE // 9, 1)
         return Image.fromarray((np.asarray(_enlarged(belief[None]))[:, :, None] / 255 * colours).astype(np.uint8))

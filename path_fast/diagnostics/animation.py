@@ -38,13 +38,13 @@ class Frame(NamedTuple):
 
 
 @torch.no_grad()
-def belief_picture(pipe: Any, logits: Tensor) -> Tensor:
+def belief_picture(pipe: Any, logits: Tensor, puzzle: Tensor) -> Tensor:
     """(size, size), for one puzzle's (tokens, outputs) logits."""
     t = torch.tensor([int(_BELIEF_AT * len(pipe.scheduler))], device=pipe.device)
     noise = torch.randn(1, *pipe.steering.picture_shape, generator=torch.Generator().manual_seed(0))
     with pipe._canvas(1, graphs=False) as canvas:
-        canvas.steer(GUIDED, logits[None])
-        return _shown(pipe, canvas.paint(noise.to(logits), t)[0])
+        canvas.steer(GUIDED, canvas.adapter.cue(logits[None], puzzle[None].to(logits)))
+        return _shown(pipe, canvas.predict(noise.to(logits), t)[0])
 
 
 def _shown(pipe: Any, pictures: Tensor) -> Tensor:
@@ -64,9 +64,12 @@ def film(
     for step, moment in enumerate(pipe.trace(puzzles, schedule, guidance, generator, think=think)):
         if step == 0:
             frames += [
-                Frame(_shown(pipe, moment.noisy), belief_picture(pipe, each), 0, n) for n, each in enumerate(logits, 1)
+                Frame(_shown(pipe, moment.noisy), belief_picture(pipe, each, puzzles[0]), 0, n)
+                for n, each in enumerate(logits, 1)
             ]
-        latest = frames[-1].belief if frames[-1].thought == len(logits) else belief_picture(pipe, logits[-1])
+        latest = (
+            frames[-1].belief if frames[-1].thought == len(logits) else belief_picture(pipe, logits[-1], puzzles[0])
+        )
         frames.append(Frame(_shown(pipe, moment.x_t), latest, step + 1, len(logits)))
     return PaThOutput(pipe.finished(moment.x_t), torch.full((len(puzzles),), sum(schedule.thinks))), frames
 
@@ -82,7 +85,14 @@ def _film_search(
     third, last = _MOST_SEARCH_FRAMES // 3, len(seen) - 1
     sample = {*range(third), *(last * n // third for n in range(third)), *range(last - third + 1, last + 1)}
     frames = [
-        Frame(puzzles[0, 0].float().cpu(), belief_picture(pipe, each.logits), 0, each.steps, each.guessed, each.guesses)
+        Frame(
+            puzzles[0, 0].float().cpu(),
+            belief_picture(pipe, each.logits, puzzles[0]),
+            0,
+            each.steps,
+            each.guessed,
+            each.guesses,
+        )
         for number, each in enumerate(seen)
         if number in sample
     ]

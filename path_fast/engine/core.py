@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..kernels.cpu import groups
 from ..reference.blocks import Rope
 
 
@@ -41,7 +42,7 @@ def weights_of(network: Any, axial: bool = False) -> list[Tensor]:
     return weights
 
 
-def group_weights_of(network: Any) -> list[Tensor]:
+def group_network_of(network: Any) -> groups.Network:
     """Of a `GroupNetwork`."""
     weights = [network.table]
     for block in network.layers:
@@ -49,7 +50,8 @@ def group_weights_of(network: Any) -> list[Tensor]:
         for mlp in (block.group_mlp, block.cell_mlp):
             weights += [mlp.gate_up_proj.weight, mlp.mean_proj.weight, mlp.down_proj.weight]
         weights += [] if block.neighbours is None else [block.neighbours.weight]
-    return weights
+    first = network.layers[0]
+    return groups.Network(weights, first.board[1] if first.board else 0, first.norm_eps)
 
 
 def from_axial(qkv: Tensor, heads: int) -> Tensor:

@@ -119,10 +119,11 @@ class PairTask(PictureTask):
             marks = [self._marks(pair(n), answer) for n, answer in zip(numbers.tolist(), answers, strict=True)]
             return {name: torch.from_numpy(np.array([each[name] for each in marks])) for name in marks[0]}
 
-        def puzzle(number: int) -> Tensor:
-            return torch.from_numpy(pair(number).pictures[0]) / 255
+        def picture(side: int, number: int) -> Tensor:
+            return torch.from_numpy(pair(number).pictures[side]) / 255
 
-        return Exam(pairs.name, pairs.size, puzzle, mark, lambda number: self.groups(pair(number).facts), self.best)
+        puzzle, solution = (functools.partial(picture, side) for side in (0, 1))
+        return Exam(pairs.name, pairs.size, puzzle, mark, lambda n: self.groups(pair(n).facts), self.best, solution)
 
     def _marks(self, pair: Pair, answer: Tensor) -> Marks:
         error = F.avg_pool2d(answer - torch.from_numpy(pair.pictures[1]) / 255, 3, 1, 1, count_include_pad=False)

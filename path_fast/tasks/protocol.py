@@ -41,6 +41,7 @@ class Exam(NamedTuple):
     groups: Callable[[int], dict[str, str]] = lambda _: {}  # what a puzzle is reported under, such as {"size": "5"}
     # Of several tries, a boolean mark counts if any has it and another is averaged, unless the best is named here.
     best: Mapping[str, Extreme] = {}
+    solution: Callable[[int], Tensor] | None = None  # of a task that has its picture at hand
 
 
 class Layout(NamedTuple):

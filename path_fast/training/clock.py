@@ -37,9 +37,12 @@ class Clock:
     def stride(self) -> float:
         """How many of the recipe's steps each update has to stand for."""
         if self.minutes is None:
-            return 1
+            return self.position.haste
         seconds = 60 * self.minutes
-        return max(1, self.needed() / max(1e-3, seconds - min(_RESERVE, seconds / 10) - self.position.seconds))
+        return max(
+            self.position.haste,
+            self.needed() / max(1e-3, seconds - min(_RESERVE, seconds / 10) - self.position.seconds),
+        )
 
     def check_budget(self) -> None:
         """Before a new run. One that has come some way may always finish."""

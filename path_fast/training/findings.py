@@ -11,6 +11,7 @@ from torch import Tensor
 from .._files import writing
 from ..tasks import Layout
 from ..tasks._images import to_picture
+from .models.grid_thinker import READ_ALIKE
 from .survey import Survey, cells_at, mean_pictures
 
 SYMBOLS, GROUPS = "symbols.png", "groups.png"
@@ -22,8 +23,9 @@ _FEW_PAIRS = 1000
 def summary(survey: Survey, layout: Layout, orbits: tuple[int, ...]) -> str:
     roles, kinds = survey.roles, len({*orbits})
     symmetry = "interchangeable" if kinds == 1 else f"{'not' if kinds == len(orbits) else 'partly'} interchangeable"
+    colours = "grey" if layout.channels == 1 else "colour"
     parts = [
-        f"{layout.grid} × {layout.grid} cells, taken at {layout.size} pixels in {'grey' if layout.channels == 1 else 'colour'}",
+        f"{layout.grid} × {layout.grid} cells, taken at {layout.size} pixels in {colours}",
         f"{survey.symbols} symbols{', counting none' * (not roles.is_visible.all())}, {symmetry}",
         f"{roles.open_grounds} kinds of cell to fill in, such as colours" * (roles.open_grounds > 1),
         f"{roles.fixed_grounds} kind{'s' * (roles.fixed_grounds > 1)} of cell that is never filled in"
@@ -33,21 +35,29 @@ def summary(survey: Survey, layout: Layout, orbits: tuple[int, ...]) -> str:
     return f"found in {len(survey.pictures):,} pairs{held_out}: {'; '.join(filter(None, parts))}"
 
 
+def best_share(metrics: dict[str, float]) -> float:
+    return max(metrics.get(name, 0) for name in ("puzzle_accuracy", READ_ALIKE))
+
+
 def verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> str:
     """From the last exam."""
     solved = metrics["puzzle_accuracy"]
     result = f"it solves {solved:.0%} of the {'held-out' if survey.held_out else 'fresh'} puzzles that it was set"
-    if solved >= _LEARNED:
+    if metrics.get(READ_ALIKE, 0) > solved + 1 - _LEARNED:
+        result = (
+            f"its answers read as the solutions do in {metrics[READ_ALIKE]:.0%} of the held-out puzzles, and match "
+            f"their pixels in {solved:.0%}. For handwriting, go by {READ_ALIKE} in `eval`, or add a judge"
+        )
+    if best_share(metrics) >= _LEARNED:
         return result
     advice = [
         f"Look at {SYMBOLS}: if a row mixes symbols, or a symbol has two rows, set model.symbols or task.grid",
-        "If a puzzle has several solutions, or symbols are drawn in several ways, a right answer can differ from the "
-        "picture: add a judge",
+        "If a puzzle has several solutions, a right answer can differ from the picture: add a judge",
         f"{len(survey.pictures):,} pairs are few: give some thousands" * (len(survey.pictures) < _FEW_PAIRS),
         "Give it more --minutes" if was_hurried else "Raise stages.thinker.steps with --minutes, or model.hidden_size",
         f"If {GROUPS} lacks groups that you know of, list them all in model.known_groups",
     ]
-    return "\n- ".join([f"it has NOT learned the puzzle: {result}", *filter(None, advice)])
+    return "\n- ".join([f"it has NOT learned the puzzle well: {result}", *filter(None, advice)])
 
 
 def draw_symbols(survey: Survey, folder: Path) -> None:

@@ -19,7 +19,7 @@ from .clock import Clock
 
 LOG = "log.jsonl"
 _LINE = re.compile(rb'{.*"total_steps": (\d+).*}\s+')
-_ON_THE_BAR = ("loss", "episode_accuracy", "puzzle_accuracy")
+_ON_THE_BAR = ("loss", "episode_accuracy", "puzzle_accuracy", "read_alike")
 
 
 class Log:

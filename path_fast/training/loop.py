@@ -154,6 +154,10 @@ class Run:
                     metrics["episode_accuracy"] = metrics["solved"] / ended  # far above the fresh one, it shows a leak
                 if log:
                     log.write(metrics | (self._watch(step) if watching else {}))
+                if watching and stage.haste > 1:
+                    (position.haste,) = self.world.largest(
+                        stage.haste if findings.best_share(self._watched) == 1 else position.haste
+                    )
             elif log:
                 log.tick()
             if saving:
@@ -173,7 +177,8 @@ class Run:
             count = min(count, self.material.survey().held_out or count)
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
-        marks = evaluate(self._exam(), answer, count, max(step.setup.dice.rows, 32 * bool(self._surveyed)))
+        exam = self.recipe.model.with_own_marks(self._exam(), self.network)
+        marks = evaluate(exam, answer, count, max(step.setup.dice.rows, 32 * bool(self._surveyed)))
         self._watched = {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
         return self._watched
 
@@ -194,6 +199,7 @@ class Run:
 
     def _enter(self, stage: int) -> None:
         self.position.stage, self.position.step, self.position.covered = stage, 0, 0
+        self.position.haste = 1
 
 
 class _Pace:

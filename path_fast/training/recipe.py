@@ -44,6 +44,7 @@ class Stage(Settings):
     ema: Decay = 0  # the stage hands on the moving average of its weights
     # Steps between two exams on fresh puzzles of the training split. None is four a stage, if it has episodes.
     watch_every: NonNegativeInt | None = None
+    haste: Annotated[float, Field(ge=1)] = 1  # after an exam without a fault, the rest goes so many times as fast
 
     @property
     def watch_interval(self) -> int:

@@ -25,6 +25,7 @@ class Position(BaseModel):
     stage: int = 0  # an index into the recipe's stages; one past the last when the run is complete
     step: int = 0  # updates in this stage
     covered: float = 0  # how many of the stage's steps they stand for: more, when a budget presses
+    haste: float = 1  # how many each stands for at least, once the stage has nothing left to teach
     total_steps: int = 0
     seconds: float = 0
 

@@ -14,7 +14,7 @@ from ...engine.breadth import Choice
 from ...evaluation import Answerer
 from ...reference.weight_files import add_checksums, read_weights
 from ...settings import Plugin, Settings
-from ...tasks import Task
+from ...tasks import Exam, Task
 
 WEIGHTS = "model.safetensors"
 SHARD_BYTES = 16_000_000  # with its header, a file stays under 16 MiB
@@ -73,6 +73,10 @@ class Model(Plugin):
     def declared_symbols(self) -> int | None:
         """How many a survey of the pictures has to find. None leaves that to it."""
         return None
+
+    def with_own_marks(self, exam: Exam, network: Any) -> Exam:
+        """Further marks, which take the network."""
+        return exam
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
         """`network` is a copy on the CPU, in the dtype to be stored. A format with defaults takes the effort's."""

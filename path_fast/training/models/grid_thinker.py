@@ -12,7 +12,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from ...reference.groups import FEATURE_MULTIPLE
-from ...tasks import Layout, Task
+from ...reference.painter import as_patches
+from ...tasks import Exam, Layout, Task
 from ..survey import Survey, cliques_in
 from ._tying import Orbits
 from ._unet import Widths, layout_of
@@ -20,6 +21,7 @@ from .painter_thinker import PainterThinker, PaTh
 
 FOUND = ("symbols", "orbits", "grounds", "regions", "groups", "num_heads", "hidden_size", "encoder_codes")
 FOUND += ("out_features", "painter_patch")
+READ_ALIKE, _PLAUSIBLE = "read_alike", 0.01
 _GROUPS_A_LINE = 5  # for each row of the board. Sudoku needs 3, and those that are not needed end empty
 _GUESSED, _FIRST_MEMBERSHIP = 0.75, 0.7  # the share of them that may start from the survey, and their entries
 _PRUNED_FROM, _PRUNED_OVER = 0.5, 0.2  # of a stage
@@ -82,8 +84,26 @@ class GridThinker(PainterThinker):
         network.tying = Structure(self, network)
         return network
 
+    def with_own_marks(self, exam: Exam, network: Any) -> Exam:
+        """Whether its encoder reads an answer as it reads the solution. Pixels cannot tell that of handwriting."""
+        encoder, solution = getattr(network, "steering", network).encoder, exam.solution
+        if solution is None:
+            return exam
+
+        def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
+            shown = (answers, torch.stack([*map(solution, numbers.tolist())]))
+            painted, true = (encoder.read(each.to(encoder.embedding))[0] for each in shown)
+            odds = true.softmax(2).gather(2, painted.argmax(2, keepdim=True))
+            return exam.mark(numbers, answers) | {READ_ALIKE: (odds > _PLAUSIBLE).flatten(1).all(1).cpu()}
+
+        return exam._replace(mark=mark)
+
     def start_from(self, survey: Survey, network: Any) -> None:
-        table = network.thinker.L_level.table.data
+        """A new network's table gets the groups that counting suggests, and its Painter the mean cell."""
+        table, conv_out = network.thinker.L_level.table.data, network.painter.conv_out
+        if self.painter is None:
+            conv_out.weight.data.zero_()
+            conv_out.bias.data.copy_(as_patches(survey.pictures[:100, 1] / 255, self.painter_patch).mean((0, 2, 3)))
         if not self.known_groups and (
             cliques := cliques_in(survey.roles.codes[survey.held_out :, 1], int(_GUESSED * len(table)))
         ):

@@ -41,7 +41,7 @@ class Survey(NamedTuple):
         with torch.random.fork_rng([]), torch.no_grad():
             torch.default_generator.manual_seed(0)
             roles = _roles(pictures.cpu(), layout.grid, symbols)
-        orbits = orbits_of(roles.codes[:, 1], len(roles.is_visible))
+        orbits = orbits_of(roles.codes[:, 1], roles.grounds, len(roles.is_visible))
         roles = Roles(*(part.to(device) if isinstance(part, Tensor) else part for part in roles))  # type: ignore[arg-type]
         return cls(pictures, roles, orbits, min(MOST_HELD_OUT, len(pictures) // 10) * isinstance(examples, Pool))
 

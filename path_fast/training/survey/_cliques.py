@@ -1,6 +1,7 @@
 """First guesses at the groups: sets of cells of which every two share a symbol less often than by chance.
 
-The correlations are partial ones, which other rules do not blur. From a random table alone, one run in three never finds Sudoku's groups.
+The correlations are partial ones, which other rules do not blur. From a random table alone, a run may
+never find Sudoku's groups.
 """
 
 import numpy as np

@@ -21,6 +21,7 @@ _APART, _TOUCHING = 0.03, 0.25
 _RIDGE = 0.03  # of the largest variance. Faint differences, as of one symbol on two tints, stay faint
 _SILENT = 0.02  # the square of a context that says next to nothing
 _MIXTURE = 0.15  # of a look's context, that a mean of its neighbours' leaves unexplained
+_MOST_SAY = 6.0  # in logits, of how a cell looks, so that its context can outvote a confident mistake
 _STRAYS = 30  # times fewer than a neighbour
 _PASSES, _ROUNDS, _UPDATES, _BATCH, _HIDDEN = 4, 4, 150, 512, 192
 
@@ -133,7 +134,9 @@ def _refined(features: Tensor, labels: Tensor, is_kept: Tensor, relations: Tenso
     features = features * math.sqrt(features.shape[-1])
     by_look = nn.Sequential(nn.Linear(features.shape[-1], _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, count))
     by_context = nn.Linear(len(relations) * count, count)
-    optimizer = torch.optim.Adam([*by_look.parameters(), *by_context.parameters()], 1e-2)
+    optimizer = torch.optim.Adam(
+        [{"params": by_look.parameters()}, {"params": by_context.parameters(), "lr": 0.1}], 0.01
+    )
     for _ in range(_ROUNDS):
         contexts = _contexts(beliefs[:, 1], relations)
         for _ in range(_UPDATES):
@@ -144,7 +147,7 @@ def _refined(features: Tensor, labels: Tensor, is_kept: Tensor, relations: Tenso
             (loss + F.cross_entropy(by_context(contexts[pair, cell]), target)).backward()
             optimizer.step()
         with torch.no_grad():
-            seen = torch.cat([by_look(part) for part in features.split(64)])
+            seen = torch.cat([by_look(part) for part in features.split(64)]).log_softmax(3).clamp(min=-_MOST_SAY)
             prior = beliefs.mean((0, 1, 2)).clamp(min=1e-6).log()  # both have learned it, and it counts once
             beliefs = (seen + by_context(contexts)[:, None] - prior).softmax(3)
     return beliefs.argmax(3)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ....kernels.cpu import groups, library, thinker
 from ....reference.blocks import Network, rope_tables
 from ....reference.groups import GroupNetwork
-from ...core import group_weights_of, weights_of
+from ...core import group_network_of, weights_of
 from ...self_check import check_once, noise
 from .emulation import emulated
 
@@ -42,7 +42,7 @@ def checked_for_groups() -> library.Library:
         def plain(c: Tensor) -> Tensor:
             return probe(c, 2 * c, regions.to(c.dtype))
 
-        _, fused = groups.think(kernels, groups.Network(group_weights_of(probe), 7, 1e-5), c, c, c, regions, 1, 1)
+        _, fused = groups.think(kernels, group_network_of(probe), c, c, c, regions, 1, 1)
         return fused, plain(c), plain(c.double())
 
     check_once(f"Thinker with groups ({kernels.name})", kernels, _LIKE, run)

@@ -8,22 +8,17 @@ from torch import Tensor
 
 from ....kernels.cpu import groups, library
 from ....reference import State, Thinker
-from ...core import group_weights_of
+from ...core import group_network_of
 from .check import checked_for_groups
 from .ops import plain_operator
 
 
 def rounds(thinker: Thinker, c: Tensor, state: State, count: int, l_cycles: int) -> State:
-    return State(*_rounds(c, *state, *_arguments(thinker, c), count, l_cycles))
+    return State(*_rounds(c, *state, thinker.places(c), *group_network_of(thinker.L_level), count, l_cycles))
 
 
 def last_round(thinker: Thinker, c: Tensor, state: State, l_cycles: int) -> State:
-    return State(*_last_round(c, *state, *_arguments(thinker, c), 1, l_cycles))
-
-
-def _arguments(thinker: Thinker, c: Tensor) -> tuple[Any, ...]:
-    first = thinker.L_level.layers[0]
-    return thinker.places(c), group_weights_of(thinker.L_level), first.board[1] if first.board else 0, first.norm_eps
+    return State(*_last_round(c, *state, thinker.places(c), *group_network_of(thinker.L_level), 1, l_cycles))
 
 
 def _think(
