@@ -10,6 +10,7 @@ from torch import Tensor
 _MOST_CELLS = 144  # that are compared in pairs, which bounds the table of counts
 _SIGNIFICANT = 5  # standard deviations
 _AT_ONE_PAIR = 8.0  # χ² for each degree of freedom. Chance gives 1
+_MISREAD = 0.003  # of the cells. Some handwriting is mistaken more often than other
 _FEWEST_PAIRS = 100
 # From a cell, the steps down and to the right to two more: in a line, and round a corner.
 _TRIPLES = (((0, 1), (0, 2)), ((1, 0), (2, 0)), ((1, 1), (2, 2)), ((1, -1), (2, -2)), ((0, 1), (1, 0)))
@@ -54,7 +55,7 @@ def _patterns_agree(solutions: Tensor, grounds: Tensor, one: int, other: int) ->
         return torch.cat([torch.zeros(len(kinds), size).scatter_add_(1, key.flatten(1), ones) for key in keys], dim=1)
 
     change = histograms(kinds) - histograms(-kinds % 3)
-    return bool((change.sum(0).square() <= _SIGNIFICANT**2 * change.square().sum(0)).all())
+    return bool((change.sum(0).abs() <= _SIGNIFICANT * change.norm(dim=0) + _MISREAD * solutions.numel()).all())
 
 
 def _moved(boards: Tensor, down: int, right: int) -> Tensor:
