@@ -2,6 +2,7 @@ import dataclasses
 import gc
 import importlib.util
 import os
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -113,3 +114,17 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("needs the data folder ../shared, which is not part of the repository")
     return SHARED
+
+
+@pytest.fixture
+def released(tmp_path):
+    """From a commit and a name to the folder of a model that was shipped then."""
+
+    def unpacked(commit, name):
+        command = ["git", "archive", f"{commit}:path_fast/assets"]
+        if (archive := subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)).returncode:
+            pytest.skip(f"needs a clone with commit {commit}")
+        subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
+        return tmp_path / name
+
+    return unpacked

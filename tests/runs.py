@@ -5,6 +5,7 @@ import torch
 from path_fast.tasks import Data
 from path_fast.training import launch
 from path_fast.training.checkpoint import Checkpoint
+from path_fast.training.fitting import fitted
 from path_fast.training.loop import Run
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record
@@ -25,7 +26,8 @@ def train(recipe, out, **options):
 
 
 def start(recipe, device=CPU, **options):
-    return Run(recipe, Record(recipe=recipe.table()), SYNTHETIC, World(device), **options)
+    recipe, material = fitted(recipe, SYNTHETIC, device, (), print)
+    return Run(recipe, Record(recipe=recipe.table()), SYNTHETIC, material, World(device), **options)
 
 
 def tensors(folder):

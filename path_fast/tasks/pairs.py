@@ -4,6 +4,7 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -38,7 +39,8 @@ class Pairs(NamedTuple):
     read: Callable[[range], list[Pair]]  # one block. Several threads call it at once.
 
 
-class Pool(NamedTuple):
+@dataclass(frozen=True)
+class Pool:
     """Draws training examples."""
 
     pictures: Tensor  # (pairs, 2, channels, size, size) bytes

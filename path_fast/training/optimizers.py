@@ -24,6 +24,7 @@ class OptimizerSettings(Settings):
     lr: PositiveFloat
     warmup: NonNegativeInt = 0  # steps
     final_lr: Share = 1  # the share of `lr` that a cosine reaches at the end of the stage
+    until: Annotated[float, Field(gt=0, le=1)] = 1  # or at this point of it
     weight_decay: NonNegativeFloat = 0
     betas: tuple[Decay, Decay] = (0.9, 0.95)  # Muon's momentum is the second
     eps: PositiveFloat = 1e-8  # AdamW's alone
@@ -59,7 +60,10 @@ class Optimizer(nn.Module):
         self.count.add_(1)
         if settings.clip is not None:
             gradient = gradient * (settings.clip / gradient.norm()).clamp(max=1)
-        cosine = settings.final_lr + (1 - settings.final_lr) * (1 + torch.cos(math.pi * progress)) / 2
+        cosine = (
+            settings.final_lr
+            + (1 - settings.final_lr) * (1 + torch.cos(math.pi * (progress / settings.until).clamp(max=1))) / 2
+        )
         lr = settings.lr * cosine * (self.count / max(1, settings.warmup)).clamp(max=1)
         direction = self._muon(gradient) if settings.rule == "muon" else self._adam(gradient)
         if settings.weight_decay:

@@ -70,7 +70,7 @@ def compiled_think(shape: Think) -> float:
     thinker, c = _thinker_and_input(shape)
     plain = _plain(thinker).to(c)
     torch.compiler.reset()
-    plain.L_level = torch.compile(plain.L_level, dynamic=False, options={"freezing": not c.is_cuda})  # type: ignore[assignment]
+    plain.L_level = torch.compile(plain.L_level, dynamic=False, options={"freezing": not c.is_cuda})
     with torch.no_grad():
         (step := functools.partial(plain, c, n_sup=1))()
         if c.is_cuda:

@@ -6,7 +6,6 @@
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,8 @@ import path_fast
 from path_fast.tasks import Data
 from path_fast.training import recipe
 from path_fast.training.checkpoint import Checkpoint
-from path_fast.training.record import Record
+from path_fast.training.launch import train
+from path_fast.training.record import Record, RunError
 from path_fast.training.trained import Trained
 
 RUN = Path(__file__).with_name("run")
@@ -38,12 +38,9 @@ def test_its_run_resumes(tmp_path):
     assert (result.exit_code, Checkpoint.load(run).record.position.total_steps) == (0, 400)
 
 
-def test_its_path_still_solves(tmp_path):
-    command = ["git", "archive", "827af90:path_fast/assets/sudoku-mini"]
-    if (archive := subprocess.run(command, cwd=RUN.parents[2], capture_output=True)).returncode:
-        pytest.skip("needs a clone with commit 827af90")
-    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive.stdout, check=True)
-    trained = Trained(tmp_path)
+@pytest.mark.parametrize(("commit", "name"), [("827af90", "sudoku-mini"), ("5a2af87", "sudoku-search")])
+def test_its_path_still_solves(released, commit, name):
+    trained = Trained(released(commit, name), ["task.test_size=8"])
     trained.data = Data(synthetic=True)
     result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=8, batch=8, seed=0)
     assert result["metrics"]["puzzle_accuracy"]["value"] >= 0.75
@@ -63,3 +60,27 @@ def test_a_run_keeps_what_a_release_has_changed_and_refuses_what_the_user_has(tm
     assert "seed was 0, and is now 5" in CliRunner().invoke(app, [*command, "--set", "seed=5"]).stderr
     assert CliRunner().invoke(app, command).exit_code == 0
     assert Checkpoint.load(run).record.recipe["seed"] == 0
+
+
+def stopped_in_a_retired_stage(folder, kind, covered):
+    """A run of today's, with the stage and the weights that releases up to 5a2af87 had before `pairs`."""
+    train(tiny := recipe.load_recipe("sudoku-mini", smoke=True), folder, Data(synthetic=True), torch.device("cpu"))
+    record, data, network, _ = Checkpoint.load(folder)
+    painter, pairs, *later = record.recipe["stages"].items()
+    old = [(name, pairs[1] | {"objective": {"kind": name, "warp": 0.1}}) for name in (kind, "pairs")]
+    record.recipe["stages"] = dict([painter, *old, *later])
+    record.position.stage, record.position.covered = 1, covered
+    network |= {"coder.sketcher.0.bias": torch.zeros(4), "coder.centres": torch.zeros(4, 64)}
+    Checkpoint(record, data, network, {"lesson.gone": torch.zeros(1)}).save(folder)
+    return lambda: train(tiny, folder, data, torch.device("cpu"), resume=True, stated={"name"})
+
+
+def test_a_run_goes_on_past_objectives_that_have_been_replaced(tmp_path):
+    record = stopped_in_a_retired_stage(tmp_path, "sketches", 1)()
+    assert (record.complete, record.recipe["stages"]["pairs"]["objective"]["kind"]) == (True, "cells")
+    assert Trained(tmp_path).network(torch.device("cpu")).painter is not None
+
+
+def test_a_run_that_has_no_successor_for_its_first_stage_says_so(tmp_path):
+    with pytest.raises(RunError, match="clues, whose objective this release has replaced"):
+        stopped_in_a_retired_stage(tmp_path, "clues", 1)()

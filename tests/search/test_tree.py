@@ -11,6 +11,7 @@ from path_fast.tasks import sudoku
 from path_fast.training.trained import Trained
 
 BLANK, SECRET = 2, torch.tensor([1, 0, 1, 1, 0, 1])
+EMBEDDING = torch.eye(3)[:, None].expand(3, 6, 3)
 HARD = sudoku.parse_puzzles("800000000003600000070090200050007000000045700000100030001000068008500010090000400")
 
 
@@ -30,7 +31,7 @@ def honest(y):
 
 
 def searched(reading, head=honest, budget=500):
-    tree = Tree(lock := Lock(), reading, torch.eye(3), Limits(budget))
+    tree = Tree(lock := Lock(), reading, EMBEDDING, Limits(budget))
     list(run(lock, [(0, [tree])], functools.partial(by_softmax, head)))
     return tree
 
@@ -82,22 +83,18 @@ def test_it_mends_a_clue_that_looks_more_like_another_digit(pipe):
     first, second = puzzle[:9].nonzero()[:2, 0]
     wrong = puzzle.index_fill(0, first, puzzle[second])
     right, other = (sudoku.render(each[None], torch.Generator().manual_seed(0)) for each in (puzzle, wrong))
-    read = pipe.steering.encoder.read_again
+
+    def read(picture):
+        return pipe.steering.encoder.read(picture)[0]
+
     blends = (torch.lerp(right, other, share / 10) for share in range(11))
     out = pipe(next(each for each in blends if read(each)[0, first].argmax() == read(other)[0, first].argmax()))
     assert torch.equal(sudoku.load_judge().read(out.images)[0], solution)
     assert out.reread[0].nonzero().flatten().tolist() == [first]
 
 
-def test_a_symbolic_trm_searches_too(pipe):
-    """It is the default model's Thinker behind a table of tokens, with a halting head that is never sure."""
-    config = {
-        name: value for name, value in pipe.thinker.config.items() if name not in ("out_features", "mlp_t_tokens")
-    }
-    trm = path_fast.TRM(11, 81, mlp_t=True, **config)
-    trm.thinker.load_state_dict(pipe.thinker.state_dict())
-    trm.embed_tokens.data[:10] = pipe.steering.encoder.embedding / trm.thinker.hidden_size**0.5
-    inputs = (HARD - 1) % 10
+def test_a_symbolic_trm_searches_too():
+    trm, inputs = path_fast.TRM(11, 81, hidden_size=32, num_heads=1, h_cycles=1, l_cycles=2), (HARD - 1) % 10
     first, again, other = (trm.search(inputs, 30, seed=seed) for seed in (0, 0, 1))
     assert (first.steps.tolist(), first.guesses > 10, first.guesses == again.guesses) == ([30], True, True)
     assert other.steps == 30
@@ -120,16 +117,27 @@ def test_a_trms_search_ends_when_its_halting_head_is_sure(monkeypatch):
 
 def test_a_solvable_puzzle_is_neither_read_again_nor_given_up():
     (reading := reading_of(1, 1, *[BLANK] * 4))[1, 0] = 48
-    tree = Tree(lock := Lock(), reading, torch.eye(3), Limits(50, solvable=True))
+    tree = Tree(lock := Lock(), reading, EMBEDDING, Limits(50, solvable=True))
     list(run(lock, [(0, [tree])], functools.partial(by_softmax, honest)))
     assert (tree.clues[:2].tolist(), tree.steps) == ([1, 1], 50)
 
 
-def test_a_model_with_codes_that_never_learned_to_search_loses_nothing_by_it():
-    trained = Trained("queens-mini")
-    task, pipe = trained.recipe.task, path_fast.load_pipeline("cpu", name="queens-mini")
+def test_a_model_with_codes_that_never_learned_to_search_loses_nothing_by_it(released):
+    trained = Trained(folder := released("5a2af87", "queens-mini"))
+    task, pipe = trained.recipe.task, path_fast.load_checkpoint(folder)
     exam = task.model_copy(update={"test_size": 8}).exam(trained.data, "test")
     puzzles = torch.stack([*map(exam.puzzle, range(8))])
     plain, found = (pipe(puzzles, name, generator=torch.Generator().manual_seed(0)) for name in ("quick", "search"))
     assert found.reread is None  # no tree
     assert all(exam.mark(torch.arange(8), out.images)["puzzle_accuracy"].all() for out in (plain, found))
+
+
+def test_a_thinker_with_groups_checks_an_answer_that_it_is_sure_of():
+    """This one is sure of zeros wherever nothing is given, and its head sees only what is given."""
+    (lock := Lock()).groups = 1
+    lock.forward = lambda c, *_, **__: ThinkerOutput(
+        (c[:, :, :2] + c[:, :, 2:] * torch.tensor([0.95, 0.05]) + 1e-4).log(), State(c, c), 1
+    )
+    tree = Tree(lock, reading_of(*[BLANK] * 6), EMBEDDING, Limits(500, solvable=True))
+    list(run(lock, [(0, [tree])], functools.partial(by_softmax, honest)))
+    assert tree.logits.argmax(1).tolist() == SECRET.tolist()

@@ -22,9 +22,10 @@ task.clearest_glyphs = 1
 model = { gallery = 2, coder_width = 8, encoder_widths = [32, 32] }
 effort = { schedule = "quick", steps = 5, guidance = 1 }
 
+survey_pairs = 1000
+
 [stages]
 painter.steps = 0
-sketches = { steps = 60, batch = 16 }
 pairs = { steps = 80, batch = 8 }
 encoder = { steps = 100, batch = 8, optimizers.all.warmup = 10 }
 thinker = { steps = 260, batch = 16, objective = { noise.pure = 1, drafts = 0, banks = 2 }, optimizers.rest.lr = 3e-3 }

@@ -168,4 +168,33 @@ def mines(rng: random.Random) -> Puzzle:
             return Puzzle(7, clues, [9 if mine else clue for mine, clue in zip(is_mine, clues, strict=True)])
 
 
+@functools.cache
+def _twins() -> Rule:
+    regions = "AAABBBAACBBDCACCBDCCEDDDEEEFFDEEFFFF"
+    return Rule(6, 3).each_symbol([*lines(6), *members(regions)], 2, 2).each_symbol(runs(6, (1, 1)), 0, 1)
+
+
+def twins(rng: random.Random) -> Puzzle:
+    """Each of three symbols is twice in every line and fixed region, and never just below and right of itself."""
+    return _twins().puzzle(rng)
+
+
+def orchards(rng: random.Random) -> Puzzle:
+    """Two trees in each coloured region, which are new in each puzzle. No two trees share an edge."""
+    pairs = [*runs(7, (0, 1)), *runs(7, (1, 0))]
+    while True:
+        regions = dict(zip(rng.sample(range(49), 8), range(8), strict=True))
+        while len(regions) < 49:
+            one, other = rng.sample(rng.choice(pairs), 2)
+            if one in regions:
+                regions.setdefault(other, regions[one])
+        rule, colours = Rule(7, 2), [regions[cell] for cell in range(49)]
+        if min(map(len, members(colours))) < 3:
+            continue
+        for group, least, most in (*((each, 2, 2) for each in members(colours)), *((each, 0, 1) for each in pairs)):
+            rule.count([(cell, 0) for cell in group], least, most)
+        if rule.allows([]):
+            return rule.puzzle(rng)._replace(regions=colours)
+
+
 Maker = Callable[[random.Random], Puzzle]

@@ -1,7 +1,8 @@
 // A whole think, or the gradient of one round, in one call. It mirrors `Thinker._rounds`.
 //
 // A thread keeps a puzzle from start to end, in its L2 cache. An update takes tens of microseconds, which is too little
-// to share. No tape is kept between calls: the backward pass runs its round again, so memory does not grow with a batch.
+// to share. No tape is kept between calls: the backward pass runs its round again, so memory does not grow with a
+// batch.
 #pragma once
 
 #include "../team.h"

@@ -30,12 +30,7 @@ enum Result { kSet, kAdd };
 
 template <int kRows, int kVectors>
 INLINE void multiply_tile(Left left, const float* right, int depth, int width, Result result, float* out) {
-  Floats sums[kRows][kVectors];
-  UNROLLED for (int r = 0; r < kRows; ++r) {
-    UNROLLED for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = result == kAdd ? load(out + r * width + v * kLanes) : Floats{};
-    }
-  }
+  Floats sums[kRows][kVectors] = {};
   for (const float* column = left.data; depth > 0; --depth, column += left.depth_stride, right += width) {
     Floats row[kVectors];
     UNROLLED for (int v = 0; v < kVectors; ++v) row[v] = load(right + v * kLanes);
@@ -45,7 +40,10 @@ INLINE void multiply_tile(Left left, const float* right, int depth, int width, R
     }
   }
   UNROLLED for (int r = 0; r < kRows; ++r) {
-    UNROLLED for (int v = 0; v < kVectors; ++v) store(out + r * width + v * kLanes, sums[r][v]);
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      float* place = out + r * width + v * kLanes;  // added last, as a long sum would round away the small terms
+      store(place, result == kAdd ? load(place) + sums[r][v] : sums[r][v]);
+    }
   }
 }
 

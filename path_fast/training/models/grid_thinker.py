@@ -13,19 +13,29 @@ from torch import Tensor, nn
 
 from ...reference.groups import FEATURE_MULTIPLE
 from ...reference.painter import as_patches
+from ...settings import Share
 from ...tasks import Exam, Layout, Task
 from ..survey import Survey, cliques_in
 from ._tying import Orbits
 from ._unet import Widths, layout_of
 from .painter_thinker import PainterThinker, PaTh
 
-FOUND = ("symbols", "orbits", "grounds", "regions", "groups", "num_heads", "hidden_size", "encoder_codes")
-FOUND += ("out_features", "painter_patch")
-READ_ALIKE, _PLAUSIBLE = "read_alike", 0.01
+FOUND = (
+    "symbols",
+    "orbits",
+    "grounds",
+    "regions",
+    "groups",
+    "num_heads",
+    "hidden_size",
+    "encoder_codes",
+    "out_features",
+    "painter_patch",
+)
+READ_ALIKE, _PLAUSIBLE, _SURE = "read_alike", 0.01, 0.9
 _GROUPS_A_LINE = 5  # for each row of the board. Sudoku needs 3, and those that are not needed end empty
 _GUESSED, _FIRST_MEMBERSHIP = 0.75, 0.7  # the share of them that may start from the survey, and their entries
-_PRUNED_FROM, _PRUNED_OVER = 0.5, 0.2  # of a stage
-_FAINT_CELL, _FAINT_GROUP = 0.2, 0.1  # shares of a group's strongest cell, and of the strongest group
+_FAINT_CELL, _FAINT_GROUP = 0.2, 0.2  # shares of a group's strongest cell, and of the strongest group
 _ASYMMETRY = 0.3  # of their first weights, between symbols that are not interchangeable
 
 
@@ -41,6 +51,9 @@ class GridThinker(PainterThinker):
     known_groups: tuple[
         tuple[NonNegativeInt, ...], ...
     ] = ()  # of cells, counted from 0 row by row. Then none is learned
+    # From this point of a stage on, the table's faint entries are 0. Its rate has to be 0 by then, since an entry that
+    # chance takes below the limit never comes back.
+    pruned_from: Share = 0.4
     neighbours: bool = True  # a 3 × 3 convolution beside the table
     puzzle_features: NonNegativeInt = 15  # that the adapter sees of each cell of the puzzle
     hidden_size: PositiveInt = 64  # at least. Each head has a multiple of 16 features
@@ -77,7 +90,7 @@ class GridThinker(PainterThinker):
         if self.mlp_t or self.coupling != "controlnet" or layout.size % layout.grid:
             raise ValueError("a grid-thinker takes whole cells and the coupling 'controlnet', and no mlp_t")
         settings = super().steering_settings(layout)
-        return {name: settings[name] for name in settings.keys() - {"symbols", "orbits", "known_groups"}}
+        return {name: settings[name] for name in settings.keys() - {"symbols", "orbits", "known_groups", "pruned_from"}}
 
     def build(self, task: Task) -> PaTh:
         network = super().build(task)
@@ -91,10 +104,12 @@ class GridThinker(PainterThinker):
             return exam
 
         def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
-            shown = (answers, torch.stack([*map(solution, numbers.tolist())]))
-            painted, true = (encoder.read(each.to(encoder.embedding))[0] for each in shown)
-            odds = true.softmax(2).gather(2, painted.argmax(2, keepdim=True))
-            return exam.mark(numbers, answers) | {READ_ALIKE: (odds > _PLAUSIBLE).flatten(1).all(1).cpu()}
+            shown = (answers, *(torch.stack([*map(side, numbers.tolist())]) for side in (exam.puzzle, solution)))
+            painted, given, true = (encoder.read(each.to(encoder.embedding))[0].softmax(2) for each in shown)
+            is_plausible = (true.gather(2, painted.argmax(2, keepdim=True)) > _PLAUSIBLE).flatten(1).all(1)
+            # An encoder that has learned nothing reads any two pictures alike.
+            is_read = (true.amax(2).mean(1) > _SURE) & (true.argmax(2) != given.argmax(2)).any(1)
+            return exam.mark(numbers, answers) | {READ_ALIKE: (is_plausible & is_read).cpu()}
 
         return exam._replace(mark=mark)
 
@@ -141,6 +156,7 @@ class Structure(nn.Module):
             weight.register_hook(tied)
             self.orbits.append(tied)
         thinker.H_init, thinker.L_init = (torch.randn(features).repeat(heads) for _ in "yz")
+        self.pruned_from = settings.pruned_from
         self.tables = [thinker.L_level.table]  # in a list, or it would be stored twice
         self.register_buffer(
             "known", _table(settings.known_groups, encoder.length) if settings.known_groups else None, persistent=False
@@ -154,9 +170,9 @@ class Structure(nn.Module):
         if self.known is not None:
             table.copy_(self.known)
             return
-        pruning, sizes = ((progress - _PRUNED_FROM) / _PRUNED_OVER).clamp(0, 1), table.sum(1, keepdim=True)
-        is_faint = table < pruning * _FAINT_CELL * table.amax(1, keepdim=True)
-        table.masked_fill_(is_faint | (sizes < pruning * _FAINT_GROUP * sizes.max()), 0)
+        is_faint = table < _FAINT_CELL * table.amax(1, keepdim=True)
+        sizes = table.masked_fill(is_faint, 0).norm(dim=1, keepdim=True)
+        table.masked_fill_((is_faint | (sizes < _FAINT_GROUP * sizes.max())) & (progress >= self.pruned_from), 0)
 
 
 def _table(groups: Sequence[Sequence[int]], cells: int) -> Tensor:

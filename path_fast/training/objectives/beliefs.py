@@ -57,8 +57,8 @@ class _Trainer(Trainer[Beliefs]):
         """A spoilt draft is another puzzle's solution."""
         survey = self.setup.survey()
         pairs, others = survey.numbers(self.dice), survey.numbers(self.dice)
-        (puzzles, solutions), drafts = (survey.pictures[pairs] / 255).unbind(1), torch.where(spoilt, others, pairs)
-        return puzzles, survey.roles.codes[pairs, 1], solutions, survey.pictures[drafts, 1] / 255
+        (puzzles, target), draft = survey.examples(pairs), survey.examples(torch.where(spoilt, others, pairs)).solutions
+        return puzzles, survey.roles.codes[pairs, 1], target, draft
 
     def _logits(self, codes: Tensor, steered: Tensor) -> Tensor:
         """The posterior after seeing each code through Gaussian noise, so beliefs are as sure as they are right."""

@@ -17,6 +17,7 @@ class Denoising(Objective):
     unconditional: Share = (
         0  # this share of the puzzles is blanked, for guidance or for a Painter that is steered later
     )
+    surveyed: bool = False  # take the survey's pairs, whose solutions are in one clear hand
 
     def start(self, setup: Setup) -> "_Trainer":
         return _Trainer(self, setup)
@@ -31,7 +32,8 @@ class _Trainer(Trainer[Denoising]):
         self.predict = setup.compiled(predict)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
-        puzzles, solutions = self.setup.examples(self.dice)
+        survey = self.setup.survey() if self.settings.surveyed else None
+        puzzles, solutions = survey.examples(survey.numbers(self.dice)) if survey else self.setup.examples(self.dice)
         x_t, t = self.noised(solutions)
         shown = ~self.dice.chance(self.settings.unconditional, *[1] * (puzzles.ndim - 1))
         return {"loss": F.mse_loss(self.predict(self.network, puzzles * shown, x_t, t).float(), solutions)}

@@ -14,10 +14,11 @@ from ._clusters import Clusters, cell_features, cells_at, k_means, mean_pictures
 from ._looks import Looks, relations_in, whitened_contexts
 from ._roles import Roles, roles_of
 from ._symmetry import orbits_of
+from ._typical import Typical
 
 __all__ = ["NoSymbolsError", "Survey", "cells_at", "cliques_in", "mean_pictures", "means_by"]
 
-MOST_SYMBOLS, MOST_CELLS = 16, 400_000  # the second over all solutions. Further pairs serve the Painter alone
+MOST_SYMBOLS, MOST_CELLS = 16, 400_000  # the second over all solutions. Further pairs are not used
 MOST_HELD_OUT = 100
 _LEAST_EXPLAINED = 0.15  # of the solutions' variance, by their looks. MNIST's digits explain a third
 
@@ -31,6 +32,7 @@ class Survey(NamedTuple):
     roles: Roles
     orbits: tuple[int, ...]  # a number for each symbol, which is equal where they are interchangeable
     held_out: int  # the first pairs, which `numbers` never gives
+    typical: Typical | None = None
 
     @classmethod
     def of(
@@ -43,7 +45,8 @@ class Survey(NamedTuple):
             roles = _roles(pictures.cpu(), layout.grid, symbols)
         orbits = orbits_of(roles.codes[:, 1], roles.grounds, len(roles.is_visible))
         roles = Roles(*(part.to(device) if isinstance(part, Tensor) else part for part in roles))  # type: ignore[arg-type]
-        return cls(pictures, roles, orbits, min(MOST_HELD_OUT, len(pictures) // 10) * isinstance(examples, Pool))
+        held_out = min(MOST_HELD_OUT, len(pictures) // 10) * isinstance(examples, Pool)
+        return cls(pictures, roles, orbits, held_out, Typical.of(pictures[:, 1], roles.codes, roles.grounds))
 
     @property
     def symbols(self) -> int:
@@ -55,6 +58,11 @@ class Survey(NamedTuple):
 
     def numbers(self, dice: Dice) -> Tensor:
         return self.held_out + dice.below(len(self.pictures) - self.held_out)
+
+    def examples(self, pairs: Tensor) -> Examples:
+        """Where symbols are drawn in many ways, the solutions have a typical one of each."""
+        puzzles, solutions = (self.pictures[pairs] / 255).unbind(1)
+        return Examples(puzzles, solutions if self.typical is None else self.typical.draw(pairs))
 
 
 def _pictures(examples: Callable[[Dice], Examples], count: int, device: torch.device) -> Tensor:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _SIGNIFICANT = 4  # standard deviations
+_WEAKEST = 0.04
 _RIDGE = 0.01  # a group with fixed counts makes the correlations singular
 _SMALLEST = 0.6  # of a side of the board. Smaller ones are left to the convolution
 
@@ -19,8 +20,8 @@ def cliques_in(solutions: Tensor, most: int) -> list[list[int]]:
     by_cell = F.normalize((shown - shown.mean(0)).transpose(0, 1).flatten(1), dim=1)
     precision = np.linalg.inv((by_cell @ by_cell.T).double().numpy() + _RIDGE * np.eye(len(by_cell)))
     scale = np.sqrt(precision.diagonal())
-    repulsion = (precision / np.outer(scale, scale) - np.eye(len(scale))) * len(solutions) ** 0.5
-    is_linked = repulsion > _SIGNIFICANT
+    repulsion = precision / np.outer(scale, scale) - np.eye(len(scale))
+    is_linked = repulsion > max(_WEAKEST, _SIGNIFICANT / (len(solutions) * max(1, shown.shape[2] - 1)) ** 0.5)
     uncovered, found = np.where(is_linked, repulsion, 0), []
     for _ in range(8 * most):
         if not uncovered.any():

@@ -13,8 +13,8 @@ from ...tasks import cells
 _COMPONENTS, _CLUSTERS, _ROUNDS = 48, 160, 8
 _SAMPLE, _AVERAGED = 30_000, 200  # cells, in all and for one mean picture
 _CELLS_AT_ONCE = 16_384
-_FAINT, _FAINT_AT_MOST = 0.025, 0.15  # the RMS and the largest difference between pictures, where white is 1
-_SAME = 0.03  # a distance, where cells lie about 1 from their mean
+_FAINT, _FAINT_AT_MOST = 0.03, 0.2  # the RMS and the largest difference between pictures, where white is 1
+_SAME, _NEAR = 0.03, 0.7  # distances, where cells lie about 1 from their mean
 # Two clusters touch if this share of each lies in the middle three tenths of the way between their centres.
 _TOUCHING, _NEAR_THE_MIDDLE = 0.03, 0.35
 
@@ -94,16 +94,30 @@ class Clusters(NamedTuple):
         places = torch.arange(labels.shape[2]).expand_as(labels)
         where = cross_table(labels, places, len(centres), labels.shape[2]) + 0.1
         where = (where / where.sum(1, keepdim=True)).sqrt()
-        touching |= (where @ where.T < 0.1) & (apart < 0.7)
+        touching |= (where @ where.T < 0.1) & (apart < _NEAR)
 
         # What the eye would not tell apart, such as JPEG's fringes, is one thing whatever its context.
-        means = _blurred(mean_pictures(pictures, labels, len(centres))).flatten(1)
+        means = mean_pictures(pictures, labels, len(centres)).flatten(1)
         is_alike = (torch.cdist(means, means) < _FAINT * means.shape[1] ** 0.5) & (
             torch.cdist(means, means, math.inf) < _FAINT_AT_MOST
         )
         joined = torch.from_numpy(connected_components(is_alike.numpy())[1]).long()
+        joined = _across_fonts(joined[labels], features)[joined]
         members = F.one_hot(joined).float()
         return cls(joined[labels], members.T @ touching.float() @ members > 0)
+
+
+def _across_fonts(labels: Tensor, features: Tensor) -> Tensor:
+    """New numbers. If each pair keeps to one of several fonts, no context joins those, so the nearest looks are taken."""
+    count = int(labels.max()) + 1
+    when = cross_table(labels, torch.arange(len(labels)).view(-1, 1, 1), count, len(labels)).float()
+    never_meet = when @ when.T + 2 < 0.05 * when.sum(1, keepdim=True) * when.mean(1)
+    centres, numbers = means_by(labels, features, count), torch.arange(count)
+    pairs = never_meet.triu().nonzero()
+    for one, other in pairs[torch.cdist(centres, centres)[*pairs.T].argsort()].tolist():
+        if never_meet[numbers == numbers[one]][:, numbers == numbers[other]].all():
+            numbers[numbers == numbers[other]] = int(numbers[one])
+    return numbers.unique(return_inverse=True)[1]
 
 
 def mean_pictures(pictures: Tensor, labels: Tensor, count: int) -> Tensor:

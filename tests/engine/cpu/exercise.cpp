@@ -87,6 +87,32 @@ void thinker(const std::string& name, Shape shape, int puzzles, int tokens, cons
   for (size_t i = 0; i < grads.size(); ++i) print("fp32/" + name + "/weight" + std::to_string(i), grads[i]);
 }
 
+void groups(const std::string& name, GroupShape shape, int puzzles) {
+  const int features = shape.features, inner = shape.inner;
+  float* table = drawn(shape.groups * shape.tokens, 0.3f);
+  for (int i = 0; i < shape.groups * shape.tokens; ++i) table[i] *= table[i] > 0 && i >= shape.tokens;
+  std::vector<const float*> weights{table};
+  size_t floats = shape.tokens * ((shape.groups - 1) / kGroupMultiple + 1) * kGroupMultiple;
+  const auto add = [&](int rows, int columns) {
+    weights.push_back(drawn(rows * columns, 0.5f / std::sqrt(float(columns))));
+    floats += rows * columns;
+  };
+  for (int layer = 0; layer < shape.layers; ++layer) {
+    add(shape.groups + 1, features);
+    for (int mlp = 0; mlp < 2; ++mlp) add(2 * inner, features), add(2 * inner, features), add(features, inner);
+    if (shape.columns) add(features, 9 * features);
+  }
+  const size_t size = puzzles * shape.tokens * shape.heads * features;
+  Floats regions(puzzles * shape.tokens), y(size, NAN), z(size, NAN), c_grad(size, NAN), grads(puzzles * floats, NAN);
+  for (size_t i = 0; i < regions.size(); ++i) regions[i] = i % (shape.regions + 2);
+  GroupThink think{shape, weights.data(), 1e-5f, puzzles, 2, 1, drawn(size), drawn(size), drawn(size), regions.data(), y.data(), z.data()};
+  path_fast_group_think(&kHost, &think);
+  think.rounds = 1, think.y_grad = drawn(size), think.z_grad = drawn(size);
+  think.c_grad = c_grad.data(), think.weight_grads = grads.data();
+  path_fast_group_think(&kHost, &think);
+  print("fp32/" + name + "/y", y), print("fp32/" + name + "/gradient", c_grad), print("fp32/" + name + "/weights", grads);
+}
+
 Packed* filter(FilterShape shape) {
   PackFilter packing{shape, drawn(shape.outputs * shape.inputs * shape.side * shape.side, 0.1f), nullptr};
   path_fast_pack_filter(&kHost, &packing);
@@ -149,6 +175,9 @@ int main(int arguments, char**) {
   thinker("two-slices", {1, 200, 555, 10, 0, 0}, 1, 19, formats);
   thinker("long", {1, 32, 64, 2, 0, 0}, 1, 266, formats);
   thinker("mlp-t", {2, 37, 50, 0, 97, 43}, 5, 97, formats);
+
+  groups("groups", {1, 7, 9, 16, 32, 17, 0, 0}, 4);
+  groups("neighbours", {2, 15, 2, 48, 16, 3, 2, 5}, 2);
 
   conv("thin-in", {32, 3, 3, 1}, 1, 2, kNothing);
   conv("thin-out", {3, 32, 3, 1}, 9, 26, kNothing);
