@@ -25,6 +25,7 @@ MODELS = ("think", "Painter step", "training step", "whole training step", "solv
 LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
 EXTREME = "extreme-test.csv"
 SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
+_RULE_MARKS = ("read_right", "puzzle_accuracy")
 
 Results = dict[str, Any]
 
@@ -230,6 +231,38 @@ def solver_sections(results: Results, name: str) -> list[str]:
     ]
 
 
+def rule_sections(results: Results, name: str) -> list[str]:
+    by_rule: dict[str, list[Results]] = {}
+    for row in results["rows"]:
+        by_rule.setdefault(row["rule"], []).append(row)
+
+    def cells(rows: list[Results], model: str) -> list[str]:
+        own = [row for row in rows if row["model"] == model]
+        marks = ([printed("accuracy", row["metrics"][mark]["value"]) for row in own] for mark in _RULE_MARKS)
+        return [*map(", ".join, marks), ", ".join(str(row["training_minutes"]) for row in own)]
+
+    table = _table(
+        [(rule, *cells(rows, "PaTh"), *cells(rows, "diffusion")) for rule, rows in by_rule.items()],
+        *(
+            "rule",
+            "PaTh: symbols right",
+            "pixels right",
+            "minutes",
+            "diffusion: symbols right",
+            "pixels right",
+            "minutes",
+        ),
+    )
+    sizes = f"{results['pairs']:,} pairs and {results['rows'][0]['evaluated']} test puzzles"
+    about = f"`pictures-mini`, unchanged, with {sizes}. There is a figure for each seed."
+    return ["## Rules learned from pictures", f"{about} {_source(results, name)}", table]
+
+
+def group_speed_sections(speed: Results, name: str) -> list[str]:
+    tables = (text for work, table in cpu_results.tables(speed["milliseconds"]) for text in (f"### {work}", table))
+    return ["## Speed of the Thinker with groups", _source(speed, name), *tables]
+
+
 def study_sections(results: Results, name: str) -> list[str]:
     study, groups = results["study"], dict[tuple[str, str], list[Results]]()
     for row in results["rows"]:
@@ -292,6 +325,8 @@ def main() -> None:
             sections += accuracy_sections(found[name], name, where)
     writers = {
         "typed": typed_sections,
+        "rules": rule_sections,
+        "speed-groups": group_speed_sections,
         "curves": curve_sections,
         "photos": photo_sections,
         "steering": steering_sections,

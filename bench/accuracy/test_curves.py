@@ -102,8 +102,8 @@ def test_curve(benchmark, pytestconfig, sweep, name, curve):
         solver, schedule = Denoiser(trained, most), None
     elif not hasattr(trained.recipe.model, "pipeline"):
         pytest.skip("these curves are PaTh's, and --model names another kind")
-    elif curve == "search" and not isinstance(trained.recipe.task, Sudoku):
-        pytest.skip("a search guesses a cell's digit, and --model is for another task")
+    elif curve == "search" and not (isinstance(trained.recipe.task, Sudoku) or trained.recipe.effort.schedule == curve):
+        pytest.skip("a search guesses a cell's symbol, and --model has not learned to")
     else:
         solver = Reasoner(trained)
         schedule, most = schedule_and_budget(curve, solver.pipe)

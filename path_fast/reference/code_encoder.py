@@ -49,11 +49,13 @@ class CodeEncoder(nn.Module):
 
     def forward(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         logits, grounds = self._parted(self.classify(self._cells(puzzle)))
-        return self.embed(logits.softmax(2), grounds)
+        return self._on(grounds, logits.softmax(2) @ self.embedding)
 
-    def embed(self, beliefs: Tensor, grounds: Tensor) -> Tensor:
-        """From (..., tokens, codes + 1) probabilities and (..., tokens) numbers."""
-        tokens = beliefs.to(self.embedding.dtype) @ self.embedding
+    def embed(self, codes: Tensor, grounds: Tensor) -> Tensor:
+        """Both are (..., tokens) numbers."""
+        return self._on(grounds, F.embedding(codes.to(self.embedding.device), self.embedding))
+
+    def _on(self, grounds: Tensor, tokens: Tensor) -> Tensor:
         if self.ground_embedding is not None:
             tokens = tokens + F.embedding(grounds, self.ground_embedding)
         if not self.regions:

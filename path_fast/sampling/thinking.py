@@ -126,11 +126,9 @@ class ThinkingAhead:
 
         def searchers(job: Job) -> list[Searcher]:
             if head is not None:
-                logits, grounds = encoder.read(job.puzzles)
-                shown = torch.eye(encoder.codes + 1, device=logits.device)[:, None].expand(-1, encoder.length, -1)
                 return [
-                    Tree(self.thinker, reading, encoder.embed(shown, own), limits)
-                    for reading, own in zip(logits, grounds, strict=True)
+                    Tree(self.thinker, reading, functools.partial(encoder.embed, grounds=grounds), limits)
+                    for reading, grounds in zip(*encoder.read(job.puzzles), strict=True)
                 ]
             seeds = (zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu())
             return [

@@ -12,12 +12,13 @@ false alarm costs time, and not the answer.
   turn that it has had in vain.
 - A misread clue may leave a puzzle that can be solved, but then mostly in several ways. So where a clue is unclear, a
   reading with one solution is preferred.
+- A search finds the blind spots of a small Thinker. So one that has learned to check a full board checks its answer.
 """
 
 import heapq
 import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -83,14 +84,14 @@ Dive = Generator[Request, Thought, Thought | None]  # it ends with a solution, o
 class Tree(Searcher):
     """`reading` holds the encoder's logits, (tokens, codes + 1), and `clues` the codes that the answer is for.
 
-    `embedding` is (codes + 1, tokens, hidden): the c that each code would give in each place.
+    `embed` takes such codes to c.
     """
 
-    def __init__(self, thinker: Thinker, reading: Tensor, embedding: Tensor, limits: Limits) -> None:
-        self.reading, self.embedding, self.blank = reading.float().cpu(), embedding, len(embedding) - 1
+    def __init__(self, thinker: Thinker, reading: Tensor, embed: Callable[[Tensor], Tensor], limits: Limits) -> None:
+        self.reading, self.embed, self.blank = reading.float().cpu(), embed, reading.shape[1] - 1
         self.clues, self._numbers = self.reading.argmax(1), itertools.count()
         self.checking_turns = CHECKING_TURNS if thinker.groups else 0  # others have not been taught to check
-        super().__init__(thinker, self._tokens(self.clues), limits, seed=0)
+        super().__init__(thinker, self.embed(self.clues), limits, seed=0)
 
     def _search(self) -> Turns:
         readings, has_answer = [first := Reading(0, self.clues)], False
@@ -160,7 +161,7 @@ class Tree(Searcher):
         return False
 
     def _think(self, node: Node) -> Generator[Request, Thought, tuple[Thought, bool]]:
-        c, is_blank, earlier, doubt = self._tokens(node.given), node.given == self.blank, None, math.inf
+        c, is_blank, earlier, doubt = self.embed(node.given), node.given == self.blank, None, math.inf
         for turn in range(1, MOST_TURNS + 1):
             thought = yield c, earlier.state if earlier else node.state
             if node.number == 0:
@@ -180,7 +181,7 @@ class Tree(Searcher):
 
     def _stands(self, answer: Tensor) -> Generator[Request, Thought, bool]:
         """A Thinker can be sure of a wrong answer. Given that as clues, a fresh one sees the contradiction."""
-        c, state = self._tokens(answer), self.start
+        c, state = self.embed(answer), self.start
         for _ in range(self.checking_turns):
             if (thought := (yield c, state)).dead_end > 0:
                 return False
@@ -214,6 +215,3 @@ class Tree(Searcher):
     def _node(self, score: float, path_score: float, given: Tensor, state: State) -> Node:
         """Of equal nodes the newest comes first, so that coin tosses are searched depth first."""
         return Node(-score, -next(self._numbers), path_score, given, state)
-
-    def _tokens(self, codes: Tensor) -> Tensor:
-        return self.embedding[codes, torch.arange(len(codes))]

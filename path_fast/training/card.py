@@ -7,7 +7,6 @@ from typing import Any
 from tabulate import tabulate
 
 from ..evaluation.statistics import shown
-from .migration import retired_stages
 from .models import Effort
 from .record import Record
 
@@ -33,10 +32,10 @@ def card(record: Record) -> str:
         parts.append(
             "The Thinker's weights are tied by how cells lie to each other. That tells it the puzzle's structure."
         )
-    if "clues" in retired_stages(recipe).values():
-        parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
     if recipe["model"].get("kind") == "grid-thinker":
         parts.append(_survey(recipe["model"]))
+    elif any(stage["objective"].get("kind") == "guesses" for stage in recipe["stages"].values()):
+        parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
     if recipe["model"].get("positions") == "heads":
         parts.append("Each head attends within one kind of the task's regions, which tells it the puzzle's structure.")
     if recipe["model"].get("patch_head"):

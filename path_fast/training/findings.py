@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +12,8 @@ from torch import Tensor
 from .._files import writing
 from ..tasks import Layout
 from ..tasks._images import to_picture
-from .models.grid_thinker import READ_ALIKE
+from .log import say
+from .models.grid_thinker import READ_ALIKE, GridThinker
 from .survey import Survey, cells_at, mean_pictures
 
 SYMBOLS, GROUPS = "symbols.png", "groups.png"
@@ -20,7 +22,26 @@ _LEARNED = 0.9  # of the held-out puzzles
 _FEW_PAIRS = 1000
 
 
-def summary(survey: Survey, layout: Layout, orbits: tuple[int, ...]) -> str:
+class Findings(NamedTuple):
+    """Of a run whose model a survey has sized."""
+
+    model: GridThinker
+    survey: Survey
+    network: Any
+
+    def begin(self, folder: Path) -> None:
+        _draw_symbols(self.survey, folder)
+        say(_summary(self.survey, self.network.layout, self.model.orbits or ()))
+        say(f"{folder / SYMBOLS} shows them, and {GROUPS} will show the groups of cells")
+
+    def draw(self, folder: Path) -> None:
+        _draw_groups(self.network.thinker.L_level.table, folder)
+
+    def conclude(self, metrics: dict[str, float], was_hurried: bool) -> None:
+        say(_verdict(metrics, self.survey, was_hurried))
+
+
+def _summary(survey: Survey, layout: Layout, orbits: tuple[int, ...]) -> str:
     roles, kinds = survey.roles, len({*orbits})
     symmetry = "interchangeable" if kinds == 1 else f"{'not' if kinds == len(orbits) else 'partly'} interchangeable"
     colours = "grey" if layout.channels == 1 else "colour"
@@ -39,7 +60,7 @@ def best_share(metrics: dict[str, float]) -> float:
     return max(metrics.get(name, 0) for name in ("puzzle_accuracy", READ_ALIKE))
 
 
-def verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> str:
+def _verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> str:
     """From the last exam."""
     solved = metrics["puzzle_accuracy"]
     result = f"it solves {solved:.0%} of the {'held-out' if survey.held_out else 'fresh'} puzzles that it was set"
@@ -60,7 +81,7 @@ def verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> str
     return "\n- ".join([f"it has NOT learned the puzzle well: {result}", *filter(None, advice)])
 
 
-def draw_symbols(survey: Survey, folder: Path) -> None:
+def _draw_symbols(survey: Survey, folder: Path) -> None:
     """A row for each symbol, and then for each ground: its mean, and some of the cells that were taken for it."""
     (given, solved), grounds = survey.roles.codes.cpu().unbind(1), survey.roles.grounds.cpu()
     labels = torch.stack([torch.where(given < survey.symbols, given, survey.symbols + grounds), solved], dim=1)
@@ -73,7 +94,7 @@ def draw_symbols(survey: Survey, folder: Path) -> None:
     _save(sheet, folder / SYMBOLS, 2)
 
 
-def draw_groups(table: Tensor, folder: Path) -> None:
+def _draw_groups(table: Tensor, folder: Path) -> None:
     """A board for each group that is not empty, on which its cells are bright."""
     rows, side = table.detach().float().cpu(), math.isqrt(table.shape[1])
     rows = rows[rows.any(1)] / rows.max().clamp(min=1e-9)

@@ -41,10 +41,7 @@ def fitted(
         if getattr(shown.task, "grid", None) == 0:
             raise NoSymbolsError("they show no rows and columns of like cells")
         material = Material.of(shown, data, device)
-        if isinstance(model := shown.model, GridThinker):
-            told = model.found_by(material.survey(), shown.task)
-            shown = with_fields(shown, {f"model.{name}": value for name, value in told.items()})
-        return shown, material
+        return sized(shown, material), material
     except NoSymbolsError as error:
         cause = f"the pictures are no grid of symbols: {error}"
         if recipe.fallback is None:
@@ -54,10 +51,19 @@ def fitted(
     return other, Material.of(other, data, device)
 
 
+def sized(recipe: Recipe, material: Material) -> Recipe:
+    if not isinstance(recipe.model, GridThinker):
+        return recipe
+    found = recipe.model.found_by(material.survey(), recipe.task)
+    return with_fields(recipe, {f"model.{name}": value for name, value in found.items()})
+
+
 def _fallback(recipe: Recipe, other: Recipe, stated: Collection[str], shown: Recipe) -> Recipe:
     """It keeps the task, at the fallback's size where that was left open, and all else that the user has set."""
     own, theirs, task = fields_of(recipe.table()), fields_of(other.table()), recipe.table()["task"]
     task |= {name: theirs[f"task.{name}"] for name in ("pixels", "grid") if task.get(name) == 0}
     task |= {"channels": shown.table()["task"]["channels"]} if task.get("channels") == 0 else {}
     kept = {name: own[name] for name in (*stated, "name", "seed", "minutes") if name in own and name in theirs}
-    return with_fields(Recipe.of(other.table() | {"task": task}), {n: v for n, v in kept.items() if n[:5] != "task."})
+    return with_fields(
+        Recipe.of(other.table() | {"task": task}), {n: v for n, v in kept.items() if not n.startswith("task.")}
+    )

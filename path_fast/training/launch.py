@@ -12,11 +12,10 @@ from .._shipped import located
 from ..tasks import Data
 from .checkpoint import CHECKPOINT, Checkpoint, claimed
 from .export import MODEL, fill, locate
-from .fitting import Material, fitted
+from .fitting import Material, fitted, sized
 from .log import say
 from .loop import Run
 from .migration import current_recipe, current_weights, retired_stages
-from .models.grid_thinker import FOUND
 from .recipe import Recipe, Table, fields_of, kinds_in
 from .record import Invocation, Options, Position, Record, RunError
 from .trained import Trained
@@ -33,9 +32,6 @@ _FREE_FIELDS = (
     "sized_for",
     "effort",
 )
-# A run fills these in if the recipe does not, and a survey sizes the others.
-_OPEN_FIELDS = (".banks", ".watch_every", ".pixels", ".grid", ".channels", ".frame")
-_SIZED_FIELDS = tuple(f"model.{name}" for name in FOUND)
 
 
 def train(
@@ -72,9 +68,16 @@ def train(
             if checkpoint.record.complete and _is_exported(checkpoint.record, out, recipe):
                 return checkpoint.record
             checkpoint, material = _migrated(checkpoint, out), Material.of(recipe, data, world.device)
+            if sized(recipe, material) != recipe:
+                raise RunError(f"{data} no longer shows the symbols that {out} has learned")
+            asked = checkpoint.record.asked
         else:
+            before = fields_of(recipe.table())
             recipe, material = fitted(recipe, data, world.device, stated or (), say if world.leads else lambda _: None)
-        record = Record(recipe=recipe.table(), synthetic=data.synthetic, options=(options := options or Options()))
+            after = fields_of(recipe.table())
+            asked = {field: before.get(field) for field in before | after if before.get(field) != after.get(field)}
+        options = options or Options()
+        record = Record(recipe=recipe.table(), asked=asked, synthetic=data.synthetic, options=options)
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if earlier:
             record.invocations = earlier.invocations
@@ -114,7 +117,7 @@ def _as_begun(recipe: Recipe, stored: Record, stated: Collection[str] | None, ou
     """A later release may have other defaults and other built-in recipes, and the checkpoint fits its own."""
     given = recipe.table()
     begun = Recipe.of(current_recipe(stored.recipe), kinds_in(given)).table()
-    _require_same(begun, given, out, stated)
+    _require_same(fields_of(begun) | stored.asked, fields_of(given), out, stated)
     return Recipe.of(begun | {field: given[field] for field in _FREE_FIELDS})
 
 
@@ -149,11 +152,9 @@ def _carried_over(earlier: Record, recipe: Recipe) -> Position:
     return position
 
 
-def _require_same(begun: Table, given: Table, out: Path, stated: Collection[str] | None) -> None:
-    old, new = fields_of(begun), fields_of(given)
+def _require_same(old: Table, new: Table, out: Path, stated: Collection[str] | None) -> None:
     for field in sorted(old.keys() | new.keys() if stated is None else stated):
-        is_left_open = not new.get(field) and field.endswith(_OPEN_FIELDS)
-        is_left_open |= field in _SIZED_FIELDS and begun["model"]["kind"] == "grid-thinker"
+        is_left_open = new.get(field) is None and field.endswith((".banks", ".watch_every"))
         if old.get(field) != new.get(field) and field.split(".")[0] not in _FREE_FIELDS and not is_left_open:
             change = f"{field} was {old.get(field)!r}, and is now {new.get(field)!r}"
             raise RunError(f"{out} holds another run: {change}. To change a recipe, use --from and a new --out")

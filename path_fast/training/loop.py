@@ -17,12 +17,12 @@ from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
 from ..tasks import Data, Dice
 from ..tasks.familiar import Familiar
-from . import findings
 from .checkpoint import Checkpoint
 from .clock import Clock, Segment
 from .export import MODEL, export
+from .findings import Findings, best_share
 from .fitting import Material
-from .log import Log, say
+from .log import Log
 from .models.grid_thinker import GridThinker
 from .objectives import Setup
 from .recipe import Recipe, RecipeError, Stage
@@ -32,6 +32,7 @@ from .stopping import stop_requests
 from .world import World
 
 _WATCHED_SEARCH = 100  # supervision steps. The last exam of a stage gets four times as many
+_SEARCHED_AT_ONCE = 32
 
 
 class Run:
@@ -52,16 +53,16 @@ class Run:
         self.recipe, self.record, self.data, self.world = recipe, record, data, world
         self.clock, self.dtype = Clock(record.position, recipe.minutes, began), default_dtype(world.device)
         self.graphs, self._watched = graphs, dict[str, float]()
-        self._all_steps = sum(stage.steps for stage in recipe.stages.values())
         self._earlier_seconds = record.position.seconds
         torch.manual_seed(recipe.seed)
         self.network = recipe.model.build(recipe.task).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for thinker in (module for module in self.network.modules() if isinstance(module, Thinker)):
             thinker.backend, thinker.graphs = backend, False  # the whole step has a graph of its own
         self.material = material
-        self._surveyed = recipe.model if isinstance(recipe.model, GridThinker) else None
-        if self._surveyed:
-            self._surveyed.start_from(material.survey(), self.network)
+        self._findings = None
+        if isinstance(recipe.model, GridThinker):
+            recipe.model.start_from(material.survey(), self.network)
+            self._findings = Findings(recipe.model, material.survey(), self.network)
         self._familiar = functools.cache(functools.partial(Familiar.of, recipe.task, data))
         self._exam = functools.cache(functools.partial(recipe.task.exam, data, "train"))
 
@@ -108,10 +109,8 @@ class Run:
             if not step_state:
                 self._save(folder, None)
             log = stack.enter_context(Log(folder, self.clock, list(self.recipe.stages))) if self.world.leads else None
-            if log and self._surveyed:
-                findings.draw_symbols(survey := self.material.survey(), folder)
-                say(findings.summary(survey, self.network.layout, self._surveyed.orbits or ()))
-                say(f"{folder / findings.SYMBOLS} shows them, and {findings.GROUPS} will show the groups of cells")
+            if log and self._findings:
+                self._findings.begin(folder)
             if log:
                 log.forecast()
             for index, _ in self._stages_ahead():
@@ -126,10 +125,9 @@ class Run:
                 del step
             self._enter(len(self.recipe.stages))
             self._save(folder, None)
-            if self._watched and self._surveyed and not self.data.synthetic:
-                say(
-                    findings.verdict(self._watched, self.material.survey(), self.position.total_steps < self._all_steps)
-                )
+            if self._findings and self._watched and not self.data.synthetic:
+                all_steps = sum(stage.steps for stage in self.recipe.stages.values())
+                self._findings.conclude(self._watched, was_hurried=self.position.total_steps < all_steps)
 
     def _train_stage(self, step: Step, folder: Path, log: Log | None, stop: threading.Event) -> bool:
         position, stage, pace = self.position, step.stage, _Pace(self.world.device)
@@ -154,10 +152,8 @@ class Run:
                     metrics["episode_accuracy"] = metrics["solved"] / ended  # far above the fresh one, it shows a leak
                 if log:
                     log.write(metrics | (self._watch(step) if watching else {}))
-                if watching and stage.haste > 1:
-                    (position.haste,) = self.world.largest(
-                        stage.haste if findings.best_share(self._watched) == 1 else position.haste
-                    )
+                if watching and self.world.largest(best_share(self._watched))[0] == 1:
+                    position.haste = stage.haste
             elif log:
                 log.tick()
             if saving:
@@ -169,16 +165,16 @@ class Run:
         return True
 
     def _watch(self, step: Step) -> dict[str, float]:
-        effort, count = self.recipe.effort, self.recipe.watch_puzzles
+        effort, count, batch = self.recipe.effort, self.recipe.watch_puzzles, step.setup.dice.rows
         if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
             budget = _WATCHED_SEARCH * (4 if self.position.covered >= step.stage.steps else 1)
             effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
-        if self._surveyed:
-            count = min(count, self.material.survey().held_out or count)
+        if self._findings:
+            count, batch = min(count, self._findings.survey.held_out or count), max(batch, _SEARCHED_AT_ONCE)
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
         exam = self.recipe.model.with_own_marks(self._exam(), self.network)
-        marks = evaluate(exam, answer, count, max(step.setup.dice.rows, 32 * bool(self._surveyed)))
+        marks = evaluate(exam, answer, count, batch)
         self._watched = {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
         return self._watched
 
@@ -190,8 +186,8 @@ class Run:
             Checkpoint(self.record, self.data, self.network.state_dict(), step_state).save(folder)
             with ExitStack() if step is None else step.average.adopted():
                 export(self.recipe.model, self.network, self.record, folder / MODEL, self._familiar())
-                if self._surveyed:
-                    findings.draw_groups(self.network.thinker.L_level.table, folder)
+                if self._findings:
+                    self._findings.draw(folder)
 
     def _stages_ahead(self) -> list[tuple[int, Stage]]:
         stages = enumerate(self.recipe.stages.values())

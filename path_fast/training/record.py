@@ -65,6 +65,7 @@ class Record(BaseModel):
 
     format_version: int = FORMAT_VERSION
     recipe: dict[str, Any]
+    asked: dict[str, Any] = {}  # the fields that were fitted to the data, as they stood before
     synthetic: Annotated[bool, Field(alias="made_up")] = False  # the data was
     options: Options | None = None  # the first release stored none
     position: Position = Position()

@@ -11,7 +11,7 @@ from path_fast.tasks import sudoku
 from path_fast.training.trained import Trained
 
 BLANK, SECRET = 2, torch.tensor([1, 0, 1, 1, 0, 1])
-EMBEDDING = torch.eye(3)[:, None].expand(3, 6, 3)
+EMBEDDING = torch.eye(3).__getitem__
 HARD = sudoku.parse_puzzles("800000000003600000070090200050007000000045700000100030001000068008500010090000400")
 
 

@@ -171,7 +171,11 @@ def test_known_groups_stay_and_a_run_that_has_not_learned_says_so(latin, tmp_pat
     brief = setting(*(f"stages.{each.split('=')[0]}=3" for each in BRIEF), "task.pixels=32", "watch_puzzles=4")
     command = ["train", "pictures-mini", "--data", latin, "--out", tmp_path / "run", *brief]
     assert "names the cell 16" in run(*command, "--set", "model.known_groups=[[0, 16]]", status=2).stderr
-    assert "NOT learned" in run(*command, "--set", f"model.known_groups={groups}").stderr
+    assert (
+        "NOT learned" in run(*command, "--set", f"model.known_groups={groups}", "--set", "model.hidden_size=70").stderr
+    )
+    run(*command, "--resume")
+    assert "was 70, and is now 71" in run(*command, "--resume", "--set", "model.hidden_size=71", status=2).stderr
     table = Checkpoint.load(tmp_path / "run").network["thinker.L_level.table"]
     assert table.tolist() == [[float(cell in group) for cell in range(16)] for group in groups]
     assert "It was told which cells form groups" in (tmp_path / "run/model/README.md").read_text()

@@ -20,18 +20,6 @@ from ._tying import Orbits
 from ._unet import Widths, layout_of
 from .painter_thinker import PainterThinker, PaTh
 
-FOUND = (
-    "symbols",
-    "orbits",
-    "grounds",
-    "regions",
-    "groups",
-    "num_heads",
-    "hidden_size",
-    "encoder_codes",
-    "out_features",
-    "painter_patch",
-)
 READ_ALIKE, _PLAUSIBLE, _SURE = "read_alike", 0.01, 0.9
 _GROUPS_A_LINE = 5  # for each row of the board. Sudoku needs 3, and those that are not needed end empty
 _GUESSED, _FIRST_MEMBERSHIP = 0.75, 0.7  # the share of them that may start from the survey, and their entries
@@ -40,7 +28,7 @@ _ASYMMETRY = 0.3  # of their first weights, between symbols that are not interch
 
 
 class GridThinker(PainterThinker):
-    """A new run finds whatever is None or 0, as well as `num_heads`, `encoder_codes` and `out_features`."""
+    """A new run sets the fields of `found_by`."""
 
     kind: str = "grid-thinker"
     symbols: PositiveInt | None = None
@@ -48,9 +36,8 @@ class GridThinker(PainterThinker):
     grounds: NonNegativeInt = 0
     regions: NonNegativeInt = 0  # of the grounds
     groups: NonNegativeInt = 0  # rows of the table
-    known_groups: tuple[
-        tuple[NonNegativeInt, ...], ...
-    ] = ()  # of cells, counted from 0 row by row. Then none is learned
+    # Each lists its cells, counted from 0 row by row. If any are given, no others are learned.
+    known_groups: tuple[tuple[NonNegativeInt, ...], ...] = ()
     # From this point of a stage on, the table's faint entries are 0. Its rate has to be 0 by then, since an entry that
     # chance takes below the limit never comes back.
     pruned_from: Share = 0.4
@@ -119,9 +106,8 @@ class GridThinker(PainterThinker):
         if self.painter is None:
             conv_out.weight.data.zero_()
             conv_out.bias.data.copy_(as_patches(survey.pictures[:100, 1] / 255, self.painter_patch).mean((0, 2, 3)))
-        if not self.known_groups and (
-            cliques := cliques_in(survey.roles.codes[survey.held_out :, 1], int(_GUESSED * len(table)))
-        ):
+        cliques = cliques_in(survey.roles.codes[survey.held_out :, 1], int(_GUESSED * len(table)))
+        if cliques and not self.known_groups:
             table[: len(cliques)] = _FIRST_MEMBERSHIP * _table(cliques, table.shape[1])
 
 
@@ -158,9 +144,8 @@ class Structure(nn.Module):
         thinker.H_init, thinker.L_init = (torch.randn(features).repeat(heads) for _ in "yz")
         self.pruned_from = settings.pruned_from
         self.tables = [thinker.L_level.table]  # in a list, or it would be stored twice
-        self.register_buffer(
-            "known", _table(settings.known_groups, encoder.length) if settings.known_groups else None, persistent=False
-        )
+        known = _table(settings.known_groups, encoder.length) if settings.known_groups else None
+        self.register_buffer("known", known, persistent=False)
         self(torch.zeros(()))
 
     @torch.no_grad()

@@ -55,8 +55,7 @@ class _Trainer(Trainer[Guesses]):
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         settings, network, dice = self.settings, self.network, self.dice
         rows = self.episodes.resume(self._fresh(progress))
-        shown = rows["given"][:, :, None] == torch.arange(self.blank + 1, device=dice.device)
-        c = network.encoder.embed(shown, rows.get("grounds")).to(self.setup.dtype)
+        c = network.encoder.embed(rows["given"], rows.get("grounds")).to(self.setup.dtype)
         state, _ = network.thinker.think(c, State(rows["y"], rows["z"]), **settings.one_step(phase))
         logits, dead_end = network.thinker.lm_head(state.y).float(), network.dead_end_head(state.y)
 

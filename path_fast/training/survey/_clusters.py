@@ -108,7 +108,7 @@ class Clusters(NamedTuple):
 
 
 def _across_fonts(labels: Tensor, features: Tensor) -> Tensor:
-    """New numbers. If each pair keeps to one of several fonts, no context joins those, so the nearest looks are taken."""
+    """New numbers. Where each pair keeps to one of several fonts, no context joins them: the nearest looks do."""
     count = int(labels.max()) + 1
     when = cross_table(labels, torch.arange(len(labels)).view(-1, 1, 1), count, len(labels)).float()
     never_meet = when @ when.T + 2 < 0.05 * when.sum(1, keepdim=True) * when.mean(1)
