@@ -19,7 +19,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -34,21 +34,21 @@ FEWEST_TURNS, MOST_TURNS = 4, 12  # at a node
 CHECKING_TURNS, CLEARED = 4, -4.5  # at most, and the log-odds of a dead end at which a check ends sooner
 PROGRESS = 0.95  # it thinks on while a turn leaves less than this share of the doubt
 DEPTH_BONUS = 0.4  # a guess. A deeper node is less likely, but also nearer to its end
-USUAL_SUSPICION = 0.2  # what the head takes off a score beyond this stays with all the descendants
-ALARM, SAFE = 3.0, -1.0  # log-odds of a dead end at which a node gets no further turn, and below which it dives
-LEAST_ODDS, LEAST_SCORE = 0.003, -10.0  # of a guess, and of a node, that is worth keeping
+USUAL_SUSPICION = 0.4  # what the head takes off a score beyond this stays with all the descendants
+ALARM, SAFE = 4.0, -1.0  # log-odds of a dead end at which a node gets no further turn, and below which it dives
+LEAST_ODDS, LEAST_SCORE = 0.003, -16.0  # of a guess, and of a node, that is worth keeping
 MOST_NODES = 1024  # that wait in one tree. Siblings share a state
-FIRST_RESTART, RESTART_GROWTH = 60, 1.3  # turns, and by how much the time between restarts grows
-JITTER = 0.15  # on the choice of token, for each restart so far, so that late ones take quite other ways
+FIRST_RESTART, RESTART_GROWTH = 150, 1.3  # turns, and by how much the time between restarts grows
+JITTER = 0.05  # on the choice of token, for each restart so far, so that late ones take quite other ways
 
 # A reading's cost is minus the log of its odds.
 REREADINGS, MOST_REREADING_COST = 24, 7.0  # the likeliest other readings of single clues, and what makes a clue clear
 REREADING_COST = 1.0  # on top of the encoder's odds, since a wrong reading may have a solution too
-USUAL_TURNS, IMPATIENCE = 20, 2.0  # the time to a solution has a tail of about this power
+USUAL_TURNS, IMPATIENCE = 100, 2.0  # the time to a solution has a tail of about this power
 EXHAUSTED_COST = 5.0  # each time that a tree runs out of nodes
 HOPELESS_COST = 14.0  # when no reading is better, the puzzle is taken to have no solution
 RIVAL_COST, HOPELESS_RIVAL_COST = 6.0, 10.0  # the like, once a reading has shown several solutions
-SIBLINGS, NOISY_STARTS = 3, 2  # that look for a second solution
+SHARES_KEPT = (0.3, 0.2, 0.15, 0.1, 0.2, 0.15, 0.1, 0.05)  # of a solution, in each look for a second
 
 
 class Node(NamedTuple):
@@ -148,15 +148,16 @@ class Tree(Searcher):
             node = best
 
     def _finds_another(self, reading: Reading, solution: Thought) -> Generator[Request, Thought, bool]:
-        """Most often the last guesses could have gone otherwise. Or the Thinker took a side without a guess."""
-
-        def promise(node: Node) -> float:
-            agreed = int(((node.given == solution.answer) & (node.given != reading.clues)).sum())
-            return agreed - node.cost
-
-        siblings = heapq.nlargest(SIBLINGS, reading.waiting, promise)
-        for node in (*siblings, *(self._noisy_root(reading) for _ in range(NOISY_STARTS))):
-            if (other := (yield from self._dive(reading, node))) and not torch.equal(other.answer, solution.answer):
+        """A second solution shares much with the first. So some of that is given, and a doubt decided against it."""
+        for share in SHARES_KEPT:
+            is_kept = torch.rand(len(reading.clues), generator=self.dice) < share
+            node = self._node(0, 0, torch.where(is_kept, solution.answer, reading.clues), self.start)
+            thought, is_solved = yield from self._think(node)
+            if is_solved and not torch.equal(thought.answer, solution.answer):
+                return True
+            children = () if is_solved else self._guesses(node, thought, JITTER)
+            others = [each for each in children if ((each.given != self.blank) & (each.given != solution.answer)).any()]
+            if others and (yield from self._dive(replace(reading, waiting=[]), min(others))):
                 return True
         return False
 

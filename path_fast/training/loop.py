@@ -31,7 +31,7 @@ from .step import Step
 from .stopping import stop_requests
 from .world import World
 
-_WATCHED_SEARCH = 100  # supervision steps. The last exam of a stage gets four times as many
+_WATCHED_SEARCH = 10_000  # supervision steps for all puzzles. The last exam of a stage gets four times as many
 _SEARCHED_AT_ONCE = 32
 
 
@@ -166,11 +166,11 @@ class Run:
 
     def _watch(self, step: Step) -> dict[str, float]:
         effort, count, batch = self.recipe.effort, self.recipe.watch_puzzles, step.setup.dice.rows
-        if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
-            budget = _WATCHED_SEARCH * (4 if self.position.covered >= step.stage.steps else 1)
-            effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
         if self._findings:
             count, batch = min(count, self._findings.survey.held_out or count), max(batch, _SEARCHED_AT_ONCE)
+        if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
+            budget = math.ceil(_WATCHED_SEARCH * (4 if self.position.covered >= step.stage.steps else 1) / count)
+            effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
         exam = self.recipe.model.with_own_marks(self._exam(), self.network)
