@@ -33,6 +33,7 @@ PUZZLES, BATCH = (1000, 256) if ON_GPU else (48, 16)
 SETS = {"easy": {"puzzles": "generated", "clues": 32}, "hard": {"puzzles": "extreme"}}
 SWEEPS: dict[str, list[dict[str, Any]]] = {
     "painter-thinker": [{"schedule": "quick", "n_sup": n} for n in ((1, 4, 16, 64) if ON_GPU else (1, 4, 16))],
+    "grid-thinker": [{"n_sup": n} for n in (16, 256, 4096)],
     "trm": [{"n_sup": n} for n in (1, 4, 16, 64)],
     "masked-diffusion": [{"reveal": k} for k in (81, 10, 5, 1)],
     "uniform-diffusion": [{"steps": n} for n in (1, 10, 50)],

@@ -31,11 +31,11 @@ from .guessing import merit_of_guess
 from .searcher import Limits, Request, Searcher, Thought, Turns
 
 FEWEST_TURNS, MOST_TURNS = 4, 12  # at a node
-CHECKING_TURNS, CLEARED = 4, -4.5  # at most, and the log-odds of a dead end at which a check ends sooner
+CHECKING_TURNS, CLEARED, PASSED = 4, -4.5, -1.0  # log-odds of a dead end that pass a check at once, and at its end
 PROGRESS = 0.95  # it thinks on while a turn leaves less than this share of the doubt
 DEPTH_BONUS = 0.4  # a guess. A deeper node is less likely, but also nearer to its end
 USUAL_SUSPICION = 0.4  # what the head takes off a score beyond this stays with all the descendants
-ALARM, SAFE = 4.0, -1.0  # log-odds of a dead end at which a node gets no further turn, and below which it dives
+ALARM, SAFE = 4.0, 0.7  # log-odds of a dead end at which a node gets no further turn, and below which it dives
 LEAST_ODDS, LEAST_SCORE = 0.003, -16.0  # of a guess, and of a node, that is worth keeping
 MOST_NODES = 1024  # that wait in one tree. Siblings share a state
 FIRST_RESTART, RESTART_GROWTH = 150, 1.3  # turns, and by how much the time between restarts grows
@@ -189,7 +189,7 @@ class Tree(Searcher):
             if thought.dead_end < CLEARED:
                 return True
             state = thought.state
-        return not self.checking_turns or thought.dead_end < SAFE
+        return not self.checking_turns or thought.dead_end < PASSED
 
     def _guesses(self, node: Node, thought: Thought, jitter: float) -> Iterator[Node]:
         alive = -float(F.softplus(torch.tensor(thought.dead_end)))

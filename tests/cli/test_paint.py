@@ -104,6 +104,7 @@ def test_a_run_keeps_what_its_pictures_are_like_without_them(tmp_path):
         for suffix in ("", "_solution"):
             puzzle.resize((32, 32), Image.Resampling.NEAREST).save(pairs / f"{number}{suffix}.png")
     brief = [f"--set=stages.{stage}.steps=1" for stage in ("painter", "thinker")] + ["--set=watch_puzzles=1"]
+    brief += ["--set=stages.adapter.steps=1", "--set=task={ pixels = 32, grid = 4 }"]
     train = ["train", "pictures-mini", f"--data={pairs}", f"--out={tmp_path / 'run'}", "--device=cpu", *brief]
     assert CliRunner().invoke(app, train).exit_code == 0
     familiar = Trained(tmp_path / "run" / "model").familiar()

@@ -27,6 +27,8 @@ from .answers import Answer
 from .inputs import Puzzle, puzzles_in
 from .request import Request, Solver
 
+_PIPELINES = ("painter-thinker", "grid-thinker")  # the kinds of model that are stored as one
+
 
 def solve(
     sources: Annotated[
@@ -98,7 +100,7 @@ def solve(
         """Loading takes seconds, which neither bad input nor a puzzle without a solution has to wait for."""
         nonlocal started
         began = time.perf_counter()
-        if kind in (None, "painter-thinker") or (kind == "trm" and task.box == (3, 3)):
+        if kind in (None, *_PIPELINES) or (kind == "trm" and task.box == (3, 3)):
             loaded = loading.load(model, settings, ema)
             copies = [loaded, *(copy.deepcopy(loaded) for _ in places[1:])]
             models.extend(loading.placed(each, *place, **how) for each, place in zip(copies, places, strict=True))
@@ -165,7 +167,7 @@ def _trained_on(model: Path) -> tuple[Any, str | None]:
     assert record is not None
     task, kind = record.recipe["task"], record.recipe["model"].get("kind")
     if task.get("kind") not in ("sudoku", "sudoku-symbols"):
-        advice = "paint or eval" if kind in ("painter-thinker", "diffusion") else "eval"
+        advice = "paint or eval" if kind in (*_PIPELINES, "diffusion") else "eval"
         raise ValueError(f"{model} holds {record.recipe.get('name')}, whose puzzles are not Sudoku: use {advice}")
     return sudoku.Sudoku(**task | {"kind": "sudoku"}), kind
 
