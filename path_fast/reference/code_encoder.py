@@ -1,6 +1,7 @@
 """An encoder for puzzles that are grids of symbols. It is not from the paper."""
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from .blocks import truncated_normal
 from .groups import REGION_STEP
 
+_CERTAIN = 1e3  # in logits
 _SHIFTS = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
 
 
@@ -18,6 +20,7 @@ class CodeEncoder(nn.Module):
     Code k means what the Thinker's output k does, and the blank comes last. It sees neither x_t nor the timestep.
     If there are several `grounds` for a code to stand on, such as colours, it reads those too. Each of the first
     `regions` of them is a region, for a Thinker with groups and so many `heads`.
+    The cells of the `margin` have the last code, whatever they show.
     """
 
     positions = timestep_mlp = None
@@ -34,12 +37,14 @@ class CodeEncoder(nn.Module):
         grounds: int = 1,
         regions: int = 0,
         heads: int = 1,
+        margin: Sequence[int] = (),
     ) -> None:
         super().__init__()
         side = image_size // grid >> len(widths) - 1
         if image_size % grid or side == 0:
             raise ValueError(f"{image_size} pixels do not make {grid} cells that {len(widths)} layers can halve")
         self.grid, self.length, self.codes, self.regions, self.heads = grid, grid**2, codes, regions, heads
+        self.margin = list(margin)
         self.first = nn.Conv2d(image_channels, widths[0], 5, padding=2)
         self.later = nn.ModuleList(nn.Conv2d(i, o, 3, padding=1) for i, o in itertools.pairwise(widths))
         self.hidden = nn.Linear(widths[-1] * side**2, 2 * widths[-1])
@@ -87,6 +92,9 @@ class CodeEncoder(nn.Module):
 
     def _parted(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         of_codes, of_grounds = logits.unflatten(0, (-1, self.length)).tensor_split([self.codes + 1], dim=2)
+        if self.margin:
+            of_codes = of_codes.clone()
+            of_codes[:, self.margin, self.codes - 1] = _CERTAIN
         return of_codes, F.pad(of_grounds, (0, 1), value=-torch.inf).argmax(2)
 
     def _cells(self, puzzle: Tensor) -> Tensor:

@@ -38,7 +38,7 @@ class Steering(ModelMixin, ConfigMixin):
     - `encoder_codes`: the encoder reads each cell as one of so many codes, which a search can guess and read again.
       The Thinker then also has a `dead_end_head`.
     - `rope`: the Thinker's, over the grid of tokens.
-    - `groups`, `regions`, `neighbours`: the Thinker's. `grounds`: those of an encoder with codes.
+    - `groups`, `regions`, `neighbours`: the Thinker's. `grounds`, `margin`: those of an encoder with codes.
     - `painter_patch`: the Painter takes squares of so many pixels as one, with all their channels.
     - `puzzle_features`: the adapter also sees so many features of each token's part of the puzzle.
     """
@@ -81,6 +81,7 @@ class Steering(ModelMixin, ConfigMixin):
         regions: int = 0,
         neighbours: bool = True,
         grounds: int = 1,
+        margin: Sequence[int] = (),
         painter_patch: int = 1,
         puzzle_features: int = 0,
     ) -> None:
@@ -105,7 +106,7 @@ class Steering(ModelMixin, ConfigMixin):
             if not 2 <= encoder_codes <= out_features:
                 raise ValueError(f"encoder_codes must lie between 2 and the {out_features} out_features")
             shape = (image_channels, image_size, hidden_size, grid, tuple(encoder_widths))
-            self.encoder = CodeEncoder(*shape, encoder_codes, grounds, regions, num_heads)
+            self.encoder = CodeEncoder(*shape, encoder_codes, grounds, regions, num_heads, margin)
         elif not objects:
             inputs = (encoder_positions, encoder_timestep, encoder_sees_x_t)
             self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *inputs)

@@ -63,6 +63,10 @@ class PairTask(PictureTask):
         """Marks by the task's rules. They replace those of the comparison with the solution that have their names."""
         return {}
 
+    @property
+    def has_judge(self) -> bool:
+        return type(self).judge is not PairTask.judge
+
     def groups(self, facts: Facts) -> dict[str, str]:
         """What results are broken down by, such as {"size": "5"}."""
         return {}
@@ -128,10 +132,16 @@ class PairTask(PictureTask):
         return Exam(pairs.name, pairs.size, puzzle, mark, lambda n: self.groups(pair(n).facts), self.best, solution)
 
     def _marks(self, pair: Pair, answer: Tensor) -> Marks:
-        error = F.avg_pool2d(answer - torch.from_numpy(pair.pictures[1]) / 255, 3, 1, 1, count_include_pad=False)
-        right = F.adaptive_max_pool2d(error.abs(), self.grid).amax(0) <= self.tolerance
+        puzzle, solution = torch.from_numpy(pair.pictures) / 255
+        error, change = (
+            F.avg_pool2d(each - solution, 3, 1, 1, count_include_pad=False).abs() for each in (answer, puzzle)
+        )
+        right = F.adaptive_max_pool2d(error, self.grid).amax(0) <= self._tolerance(float(change.max()))
         compared = {"puzzle_accuracy": bool(right.all()), "cell_accuracy": right.double().mean().item()}
         return compared | self._judged(pair.facts, to_picture(answer))
+
+    def _tolerance(self, change: float) -> float:
+        return self.tolerance
 
     def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
         return self.judge(facts, answer)

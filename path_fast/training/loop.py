@@ -173,7 +173,7 @@ class Run:
             effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
-        exam = self.recipe.model.with_own_marks(self._exam(), self.network)
+        exam = self.recipe.model.with_own_marks(self._exam(), self.recipe.task, self.network)
         marks = evaluate(exam, answer, count, batch)
         self._watched = {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
         return self._watched

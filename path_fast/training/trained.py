@@ -87,7 +87,8 @@ class Trained:
         """Further `tries` take the next seeds, and add marks of their own to those of the first."""
         recipe, network = self.recipe, self.network(device, backend, precision)
         answer = recipe.model.answerer(network, recipe.effort, dtype := dtype or default_dtype(device, network))
-        exam, began = recipe.model.with_own_marks(recipe.task.exam(self.data, split), network), time.perf_counter()
+        exam = recipe.model.with_own_marks(recipe.task.exam(self.data, split), recipe.task, network)
+        began = time.perf_counter()
         attempts = [
             evaluate(exam, answer, limit or exam.size, batch, seed + later, quiet=False) for later in range(tries)
         ]

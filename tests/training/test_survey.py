@@ -136,6 +136,23 @@ def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path):
     assert "6 updates" in run(*command, "--resume").stderr
 
 
+def test_a_puzzle_does_not_pass_for_its_faint_solution(tmp_path):
+    save(tmp_path, [[Image.new("L", (16, 16), shade) for shade in (255, 220)]] * 2)
+    exam = Pictures(pixels=16, grid=2).exam(Data(tmp_path), "test")
+    marks = exam.mark(torch.tensor([0, 0]), torch.stack([exam.puzzle(0), exam.solution(0)]))
+    assert marks["puzzle_accuracy"].tolist() == [False, True]
+
+
+def test_blanks_are_found_though_a_wide_margin_looks_the_same():
+    clues, solutions = (
+        torch.tensor(each).view(-1, 4, 4) + 1 for each in zip(*(p[1:3] for p in made("latin")), strict=True)
+    )
+    grids = torch.nn.functional.pad(torch.stack([clues, solutions], dim=1), (0, 6, 0, 6))
+    pairs = (60 * grids).byte().repeat_interleave(4, 2).repeat_interleave(4, 3)[:, :, None]
+    survey = Survey.of(Pool(pairs), Layout(40, 1, 10), CPU, None, 400)
+    assert (survey.orbits, len(survey.roles.margin), survey.blank) == ((0,) * 4, 84, 5)
+
+
 @pytest.fixture(scope="module")
 def latin(tmp_path_factory):
     pictures.write_folder(folder := tmp_path_factory.mktemp("latin"), LATIN.puzzle, pictures.shapes, 400, 40)

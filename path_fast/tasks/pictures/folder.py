@@ -29,6 +29,7 @@ _SYNTHETIC = 4
 _SURVEYED, _SURVEYED_SIDE = 100, 400  # pairs, and their pixels, in which a grid is looked for
 _SMALLEST_CELL, _USUAL_CELL = 8, 16  # pixels
 _WIDEST_FRAME = MOST_CELLS  # a board with fewer rows than columns is filled up to a square
+_OF_THE_CHANGE = 0.6
 _GREY = 0.1  # the most that a grey pixel's channels differ by
 Name = tuple[str, ...]  # the words that a puzzle's path shares with its solution's
 
@@ -96,9 +97,13 @@ class Pictures(PairTask):
         pictures = [np.asarray(open_picture(file, file).resize(size, Image.Resampling.BOX)) for file in files]
         return np.stack(pictures).transpose(0, 3, 1, 2) / np.float32(255)
 
+    def _tolerance(self, change: float) -> float:
+        """Where a solution differs from its puzzle only faintly, the puzzle itself must not pass for it."""
+        return min(self.tolerance, _OF_THE_CHANGE * change) if change else self.tolerance
+
     def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
         """A judge gets the puzzle and its solution as they are in the folder, and the answer in their size."""
-        if type(self).judge is PairTask.judge:
+        if not self.has_judge:
             return {}
         shown = {name: open_picture(each, each) if isinstance(each, Path) else each for name, each in facts.items()}
         return self.judge(shown, self.put_back(answer, shown["puzzle"]))

@@ -74,7 +74,7 @@ class Model(Plugin):
         """How many a survey of the pictures has to find. None leaves that to it."""
         return None
 
-    def with_own_marks(self, exam: Exam, network: Any) -> Exam:
+    def with_own_marks(self, exam: Exam, task: Task, network: Any) -> Exam:
         """Further marks, which take the network."""
         return exam
 

@@ -35,6 +35,7 @@ class GridThinker(PainterThinker):
     orbits: tuple[NonNegativeInt, ...] | None = None  # for each symbol; equal where they are interchangeable
     grounds: NonNegativeInt = 0
     regions: NonNegativeInt = 0  # of the grounds
+    margin: tuple[NonNegativeInt, ...] = ()
     groups: NonNegativeInt = 0  # rows of the table
     # Each lists its cells, counted from 0 row by row. If any are given, no others are learned.
     known_groups: tuple[tuple[NonNegativeInt, ...], ...] = ()
@@ -63,6 +64,7 @@ class GridThinker(PainterThinker):
             "orbits": self.orbits or survey.orbits,
             "grounds": roles.open_grounds + roles.fixed_grounds,
             "regions": roles.open_grounds * (roles.open_grounds > 1),
+            "margin": roles.margin,
             "groups": len(self.known_groups) or self.groups or _GROUPS_A_LINE * grid,
             "num_heads": heads,
             "hidden_size": heads * FEATURE_MULTIPLE * math.ceil(self.hidden_size / heads / FEATURE_MULTIPLE),
@@ -84,7 +86,7 @@ class GridThinker(PainterThinker):
         network.tying = Structure(self, network)
         return network
 
-    def with_own_marks(self, exam: Exam, network: Any) -> Exam:
+    def with_own_marks(self, exam: Exam, task: Task, network: Any) -> Exam:
         """Whether its encoder reads an answer as it reads the solution. Pixels cannot tell that of handwriting."""
         encoder, solution = getattr(network, "steering", network).encoder, exam.solution
         if solution is None:
@@ -96,7 +98,10 @@ class GridThinker(PainterThinker):
             is_plausible = (true.gather(2, painted.argmax(2, keepdim=True)) > _PLAUSIBLE).flatten(1).all(1)
             # An encoder that has learned nothing reads any two pictures alike.
             is_read = (true.amax(2).mean(1) > _SURE) & (true.argmax(2) != given.argmax(2)).any(1)
-            return exam.mark(numbers, answers) | {READ_ALIKE: (is_plausible & is_read).cpu()}
+            marks = exam.mark(numbers, answers) | {READ_ALIKE: (is_plausible & is_read).cpu()}
+            if not getattr(task, "has_judge", True):  # two thin digits can lie within the tolerance of each other
+                marks["puzzle_accuracy"] &= marks[READ_ALIKE]
+            return marks
 
         return exam._replace(mark=mark)
 

@@ -35,7 +35,7 @@ class _Trainer(Trainer[Cells]):
         survey = self.survey = setup.survey()
         codes, grounds = survey.roles.codes, survey.roles.grounds[:, None].expand(-1, 2, -1)
         is_taught = F.pad(survey.roles.is_visible, (0, 2), value=self.is_encoder)[codes]  # the last two: fixed, blank
-        is_taught[: survey.held_out] = False
+        is_taught[: survey.held_out] = is_taught[:, :, list(survey.roles.margin)] = False
         self.codes, self.grounds, numbers = codes.flatten(), grounds.flatten(), is_taught.flatten().nonzero()[:, 0]
         kinds, order = (self.grounds * (survey.blank + 1) + self.codes)[numbers].sort(stable=True)
         self.numbers, self.counts = numbers[order], kinds.unique_consecutive(return_counts=True)[1]

@@ -54,7 +54,7 @@ class Survey(NamedTuple):
 
     @property
     def blank(self) -> int:
-        return self.symbols + (self.roles.fixed_grounds > 0)
+        return self.symbols + bool(self.roles.fixed_grounds or self.roles.margin)
 
     def numbers(self, dice: Dice) -> Tensor:
         return self.held_out + dice.below(len(self.pictures) - self.held_out)

@@ -19,22 +19,25 @@ _RESTYLED = 0.25  # the difference between the contexts of a clue and of the sam
 
 
 class Roles(NamedTuple):
-    """Codes number the symbols, then "fixed" if any ground is never filled in, and then the blank."""
+    """Codes number the symbols, then "fixed" if any cell is never filled in, and then the blank."""
 
     codes: Tensor  # (pairs, 2, cells)
     grounds: Tensor  # (pairs, cells). The open ones come first
     is_visible: Tensor  # (symbols,)
     open_grounds: int
     fixed_grounds: int
+    margin: tuple[int, ...] = ()  # cells that look open and never change. Their place alone makes them fixed
 
 
 def roles_of(looks: Looks, means: Tensor) -> Roles | None:
     """`means` is each look's picture, as (looks, channels, pixels)."""
     (before, after), count = looks.labels.unbind(1), len(means)
-    outcomes = cross_table(before, after, count, count)
-    shares = outcomes / outcomes.sum(1, keepdim=True).clamp(min=1)
+    outcomes, varies = cross_table(before, after, count, count), (after != after[0]).any(0)
+    in_play = cross_table(before[:, varies], after[:, varies], count, count)
+    shares = in_play / in_play.sum(1, keepdim=True).clamp(min=1)
     if count < 2 or not (is_open := shares.topk(2).values[:, 1] > _OPEN).any():
         return None
+    is_margin = ~varies & is_open[after[0]]
     opened = is_open.nonzero().flatten().tolist()
     results = {ground: (shares[ground] > _RAREST).nonzero().flatten() for ground in opened}
     richest = max(opened, key=lambda ground: len(results[ground]))
@@ -65,14 +68,15 @@ def roles_of(looks: Looks, means: Tensor) -> Roles | None:
             clues = {fixed[place]: (richest, symbol) for place, symbol in zip(matched, numbers, strict=True)}
             fixed = [look for look in fixed if look not in clues]
 
-    blank, order = symbols + bool(fixed), [*opened, *fixed]
+    blank, order = symbols + bool(fixed or is_margin.any()), [*opened, *fixed]
     code_of, ground_of = torch.full((count,), blank), torch.zeros(count, dtype=torch.int64)
     code_of[fixed], ground_of[order] = symbols, torch.arange(len(order))
     for look, (ground, symbol) in clues.items():
         code_of[look], ground_of[look] = symbol, ground_of[ground]
-    given = code_of[before]
+    given = code_of[before].masked_fill(is_margin, symbols)
     codes = torch.stack([given, torch.where(given == blank, symbol_of[before, after], given)], dim=1)
-    return Roles(codes, ground_of[before], is_visible, len(opened), len(fixed))
+    margin = tuple(is_margin.nonzero().flatten().tolist())
+    return Roles(codes, ground_of[before], is_visible, len(opened), len(fixed), margin)
 
 
 def _ink(looks: Tensor, ground: Tensor) -> Tensor:
