@@ -59,6 +59,7 @@ def purity(survey, solutions):
         ("marupeke", "OX■", (0, 0), (1, 1)),
         ("queens", "●", (0, 1), (6, 0)),
         ("jigsaw", "ABCDEF", (0,) * 6, (6, 0)),
+        ("orchards", "●x", (0, 1), (8, 0)),
         ("non_consecutive", "123456", (0, 1, 2, 3, 4, 5), (1, 0)),
     ],
 )

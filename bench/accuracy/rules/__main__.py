@@ -27,21 +27,21 @@ class Trial(NamedTuple):
     symbols: Symbols
     side: int
     is_unseen: bool = False  # it was invented after the recipe had been settled, and has one seed and no baseline
-    minutes: float = 10
 
 
 TRIALS = {
     "6×6 Sudoku in shapes": Trial(puzzles.sudoku, shapes, 6),
     "Scrambled 6×6 Sudoku": Trial(puzzles.scrambled, shapes, 6),
-    "Marupeke": Trial(puzzles.marupeke, printed("OX■"), 8, minutes=5),
+    "Marupeke": Trial(puzzles.marupeke, printed("OX■"), 8),
     "Queens": Trial(puzzles.queens, printed("●"), 6),
     "Twins": Trial(puzzles.twins, shapes, 6, is_unseen=True),
+    "Ladder": Trial(puzzles.ladder, printed("123"), 6, is_unseen=True),
     "Orchards": Trial(puzzles.orchards, printed("●x"), 7, is_unseen=True),
 }
 
 
 def measured(name: str, runs: Path) -> Iterator[dict[str, Any]]:
-    make, symbols, side, is_unseen, minutes = TRIALS[name]
+    make, symbols, side, is_unseen = TRIALS[name]
     home = runs / make.__name__
     if not (home / "data" / "test" / "solutions" / f"{PAIRS + TEST - 1}.png").exists():
         write_folder(home / "data", make, symbols, PAIRS, TEST)
@@ -50,9 +50,9 @@ def measured(name: str, runs: Path) -> Iterator[dict[str, Any]]:
         train(load_recipe(recipe, [*overrides, f"seed={seed}"]), run := home / f"{model}-{seed}", Data(home / "data"))
         return {"rule": name, "model": model, "seed": seed, **examine(run, JUDGED, home / "data", TEST)}
 
-    yield (first := row("PaTh", 0, "pictures-mini", f"{minutes=}"))
+    yield (first := row("PaTh", 0, "pictures-mini"))
     if not is_unseen:
-        yield from (row("PaTh", seed, "pictures-mini", f"{minutes=}") for seed in (1, 2))
+        yield from (row("PaTh", seed, "pictures-mini") for seed in (1, 2))
         # Cells of 8 pixels, as in its own recipe. With 16 it would get a quarter of the updates.
         task = f'task={{ kind = "pictures", grid = {side}, pixels = {8 * side}, channels = 0 }}'
         budget = ("stages.denoiser.steps=100_000", f"minutes={first['training_minutes']}")

@@ -179,6 +179,21 @@ def twins(rng: random.Random) -> Puzzle:
     return _twins().puzzle(rng)
 
 
+@functools.cache
+def _ladder() -> Rule:
+    rule = Rule(6, 3).each_symbol([*runs(6, (0, 1), (0, 2)), *runs(6, (1, 0), (2, 0))], 0, 2)
+    for line, symbol in itertools.product(lines(6), range(3)):
+        rule.count([(cell, symbol) for cell in line], symbol + 1, symbol + 1)
+    for pair in (*runs(6, (1, 1)), *runs(6, (1, -1))):
+        rule.count([(cell, 0) for cell in pair], 0, 1)
+    return rule
+
+
+def ladder(rng: random.Random) -> Puzzle:
+    """Each line has one 1, two 2s and three 3s. No three alike are in a row, and no 1s touch at a corner."""
+    return _ladder().puzzle(rng)
+
+
 def orchards(rng: random.Random) -> Puzzle:
     """Two trees in each coloured region, which are new in each puzzle. No two trees share an edge."""
     pairs = [*runs(7, (0, 1)), *runs(7, (1, 0))]

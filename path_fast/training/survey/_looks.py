@@ -20,6 +20,7 @@ _SIGNIFICANT = 4  # standard deviations
 _APART, _TOUCHING = 0.03, 0.25
 _RIDGE = 0.03  # of the largest variance. Faint differences, as of one symbol on two tints, stay faint
 _SILENT = 0.02  # the square of a context that says next to nothing
+_ONE_OUTCOME = 0.95  # a look that only puzzles show is a ground, unless it turns into one other this often
 _COUNTED = 1500  # pairs, in which meetings are counted
 _MIXTURE = 0.15  # of a look's context, that a mean of its neighbours' leaves unexplained
 _MOST_SAY = 6.0  # in logits, of how a cell looks, so that its context can outvote a confident mistake
@@ -95,7 +96,7 @@ def _merged(labels: Tensor, touching: Tensor, contexts: Tensor, relations: Tenso
         apart = (torch.cdist(contexts, contexts).square() - noise[:, None] - noise).relu()
         apart = apart / (signal[:, None] + signal + _SILENT)
         is_telling = signal > noise / 4  # silence is no agreement
-        is_ground = (outcomes.amax(1) < 0.6 * outcomes.sum(1)) & (outcomes.sum(0) < 0.05 * counts)
+        is_ground = (outcomes.amax(1) < _ONE_OUTCOME * outcomes.sum(1)) & (outcomes.sum(0) < 0.05 * counts)
         is_ready = is_telling & ~is_ground
         may_join = is_ready[:, None] & is_ready & ~_are_rivals(seen, expected)
         cost = torch.where(touching, apart / _TOUCHING, (apart / _APART + 0.1).where(may_join, 2))
