@@ -258,11 +258,6 @@ def rule_sections(results: Results, name: str) -> list[str]:
     return ["## Rules learned from pictures", f"{about} {_source(results, name)}", table]
 
 
-def group_speed_sections(speed: Results, name: str) -> list[str]:
-    tables = (text for work, table in cpu_results.tables(speed["milliseconds"]) for text in (f"### {work}", table))
-    return ["## Speed of the Thinker with groups", _source(speed, name), *tables]
-
-
 def study_sections(results: Results, name: str) -> list[str]:
     study, groups = results["study"], dict[tuple[str, str], list[Results]]()
     for row in results["rows"]:
@@ -326,7 +321,6 @@ def main() -> None:
     writers = {
         "typed": typed_sections,
         "rules": rule_sections,
-        "speed-groups": group_speed_sections,
         "curves": curve_sections,
         "photos": photo_sections,
         "steering": steering_sections,

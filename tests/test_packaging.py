@@ -40,7 +40,7 @@ def test_a_broken_nvcc_and_no_compiler_still_give_a_whole_wheel(wheel):
     names = set(wheel.namelist())
     assert {"path_fast/kernels/attention.py", "path_fast/engine/backends/gpu/plans_sm90.json"} <= names
     assert {"path_fast/training/recipes/sudoku-mini.toml", "path_fast/assets/sudoku-mini/training.json"} <= names
-    assert "path_fast/assets/sudoku-search/painter/diffusion_pytorch_model.safetensors" in names  # through a link
+    assert "path_fast/assets/sudoku-search/painter/diffusion_pytorch_model.safetensors" in names
     assert not any(name.endswith(".so") or name.startswith("kernels") for name in names)
 
 

@@ -28,7 +28,7 @@ class AuthorsStep:
         self.thinker.L_level = compiled(self.thinker.L_level)
         self.network, self.encode, self.paint = network, compiled(network.encoder), compiled(painter.paint)
         network.painter.requires_grad_(False)
-        self.dice, self.examples = Dice(batch, run.world.device), run.examples
+        self.dice, self.examples = Dice(batch, run.world.device), run.material.examples
         self.noised = Noiser(Noise(), network.scheduler, self.dice)
         parts = (self.thinker, network.encoder, network.adapter, network.halting_head)
         self.optimizers = [torch.optim.AdamW(part.parameters(), lr=1e-5, fused=True) for part in parts]

@@ -12,6 +12,7 @@ from path_fast.engine.devices import default_device
 from path_fast.sampling import Steering
 from path_fast.sampling.flops import count_parts
 from path_fast.tasks import Data
+from path_fast.training.fitting import Material
 from path_fast.training.loop import Run
 from path_fast.training.recipe import load_recipe
 from path_fast.training.record import Record
@@ -31,7 +32,8 @@ def test_whole_training_step(measure, tf32, contender):
     batch = 256 if device.type == "cuda" else 2
     sizes = [f"stages.thinker.batch={batch}", "stages.thinker.accumulate=1", "task.train_size=16", "task.test_size=1"]
     recipe = load_recipe("sudoku-extreme", sizes, smoke=device.type != "cuda")
-    run = Run(recipe, Record(recipe=recipe.table()), Data(synthetic=True), World(device))
+    data = Data(synthetic=True)
+    run = Run(recipe, Record(recipe=recipe.table()), data, Material.of(recipe, data, device), World(device))
     if contender == "path_fast":
         step, numbers = run.make_step(1), itertools.count()
         update = torch.enable_grad()(lambda: step(next(numbers), 0.5))

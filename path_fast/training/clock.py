@@ -18,6 +18,7 @@ class Segment:
     start: float
     end: float
     step_seconds: float
+    haste: float = 1  # the stage's. One that may end early gives up that time before an earlier stage is shortened
 
 
 class Clock:
@@ -34,15 +35,13 @@ class Clock:
         """Seconds for the steps that remain, of one stage or of all, if none were dropped."""
         return sum(s.step_seconds * self._steps_left(s) for s in self.segments if stage in (None, s.stage))
 
-    def stride(self) -> float:
-        """How many of the recipe's steps each update has to stand for."""
+    def stride(self, spared: float = 0) -> float:
+        """How many of the recipe's steps each update has to stand for, if later stages give up `spared` seconds."""
         if self.minutes is None:
             return self.position.haste
         seconds = 60 * self.minutes
-        return max(
-            self.position.haste,
-            self.needed() / max(1e-3, seconds - min(_RESERVE, seconds / 10) - self.position.seconds),
-        )
+        left = seconds - min(_RESERVE, seconds / 10) - self.position.seconds
+        return max(self.position.haste, (self.needed() - spared) / max(1e-3, left))
 
     def check_budget(self) -> None:
         """Before a new run. One that has come some way may always finish."""
@@ -59,7 +58,8 @@ class Clock:
         current = next(segment for segment in self.segments if self._steps_left(segment))
         # The cap keeps one slow step, such as the one that compiles, from cutting the run short.
         current.step_seconds += 0.05 * (min(step_seconds, 3 * current.step_seconds) - current.step_seconds)
-        position.covered += self.stride()
+        later = (segment for segment in self.segments if segment.stage > position.stage)
+        position.covered += self.stride(sum(s.step_seconds * self._steps_left(s) * (1 - 1 / s.haste) for s in later))
         position.step, position.total_steps, position.seconds = position.step + 1, position.total_steps + 1, now
 
     def _steps_left(self, segment: Segment) -> float:

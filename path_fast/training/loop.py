@@ -95,7 +95,9 @@ class Run:
                         step(number, start)
                         step.read_metrics()
                     (seconds,) = self.world.largest(self.clock.read() - began)
-                    self.clock.segments.append(Segment(index, start * stage.steps, end * stage.steps, seconds))
+                    self.clock.segments.append(
+                        Segment(index, start * stage.steps, end * stage.steps, seconds, stage.haste)
+                    )
             if stage.watch_interval:
                 self._exam()
             self.network.load_state_dict(untouched)

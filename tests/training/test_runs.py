@@ -236,9 +236,9 @@ def test_the_log_forgets_steps_that_a_kill_has_lost(tmp_path):
         assert (tmp_path / "log.jsonl").read_text() == '{"total_steps": 1}\n'
 
 
-@pytest.mark.parametrize(("minutes", "seconds"), [(None, 800), (20, 800), (2, 120)])
+@pytest.mark.parametrize(("minutes", "seconds"), [(None, 800), (20, 800), (2, 108)])
 def test_a_budget_is_kept_and_every_schedule_runs_to_its_end(minutes, seconds):
-    """The first estimate is a third too low."""
+    """The first estimate is a third too low. A budget holds 12 seconds back for the start and the end."""
     position, costs, steps = Position(), (0.2, 0.6), []
     clock = Clock(position, minutes)
     clock.segments = [Segment(stage, 0, 1000, cost * 2 / 3) for stage, cost in enumerate(costs)]
@@ -249,6 +249,14 @@ def test_a_budget_is_kept_and_every_schedule_runs_to_its_end(minutes, seconds):
         steps.append(position.step)
     assert position.seconds == pytest.approx(seconds, rel=0.02)
     assert steps[1] == pytest.approx(steps[0], rel=0.35)
+
+
+def test_a_stage_that_may_end_early_is_shortened_first():
+    clock = Clock(position := Position(), minutes=2)
+    clock.segments = [Segment(0, 0, 100, 0.2), Segment(1, 0, 1000, 0.4, haste=8)]
+    while position.covered < 100:
+        clock.advance(0.2, position.seconds + 0.2)
+    assert position.step == 100
 
 
 @pytest.mark.slow

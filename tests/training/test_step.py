@@ -24,7 +24,8 @@ STAGES = [
     ("sudoku-dm", 0),
     ("trm-sudoku", 0),
     *((name, 0) for name in ("eqr-marupeke", "dart-maze", "dart-sudoku", "autoregressive", "uniform-diffusion")),
-    *((FAST, index) for index in range(1, 6)),
+    *((FAST, index) for index in range(1, 5)),
+    *(("pictures-mini", index) for index in range(4)),
 ]
 
 
@@ -219,7 +220,7 @@ def test_a_failed_sample_starts_again_from_its_own_answer():
     run = start(
         tiny(FAST, "model.n_sup=1", f"{objective}.drafts=1", f"{objective}.banks=1", f"{objective}.unconditional=0")
     )
-    step = run.make_step(5)
+    step = run.make_step(4)
     step(0, 0.5)
     first = copy.deepcopy(step.lesson.episodes)
     step(1, 0.5)

@@ -9,6 +9,8 @@ cells that are picked at random, from none to all.
 It works on the survey's codes through the encoder's embedding, with no picture in between.
 """
 
+import math
+
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
@@ -70,7 +72,7 @@ class _Trainer(Trainer[Guesses]):
         rows = advanced(rows, state.detach())
         solved, noticed = (belief.argmax(2) == rows["solution"]).all(1) & ~is_dead, is_dead & (dead_end > _SURE)
         # In a long episode the state is mostly one that has stalled, from which a new Thinker cannot learn the rule.
-        longest = (network.thinker.n_sup ** self._warmed(progress)).round()
+        longest = (math.log(network.thinker.n_sup) * self._warmed(progress)).exp().round()
         over = ((solved | noticed) & dice.chance(_LEAVE)) | (rows["age"] >= longest)
         self.episodes.suspend(rows | self._guess(rows, belief), over)
         losses = {"loss": cell_loss + settings.dead_end_weight * dead_end_loss, "dead_end_loss": dead_end_loss}

@@ -7,6 +7,7 @@ from path_fast.tasks.symbols.chess_puzzles import FILE, PIECES, ChessPuzzles, en
 from path_fast.tasks.symbols.maze_symbols import distances
 from path_fast.tasks.symbols.sudoku_symbols import SudokuSymbols
 from path_fast.tasks.symbols.tree_maze import GOAL, START, WALL, TreeMaze, generate
+from path_fast.training.fitting import Material
 from path_fast.training.loop import Run
 from path_fast.training.objectives._targets import softened
 from path_fast.training.recipe import load_recipe
@@ -19,7 +20,9 @@ FOOLS_MATE = "rnbqkbnr/pppp1ppp/8/4p3/8/5P2/PPPPP1PP/RNBQKBNR w KQkq - 0 2"
 
 def step_of(name, *overrides):
     recipe = load_recipe(name, overrides, smoke=True)
-    return Run(recipe, Record(recipe=recipe.table()), SYNTHETIC, World(CPU)).make_step(0)
+    return Run(
+        recipe, Record(recipe=recipe.table()), SYNTHETIC, Material.of(recipe, SYNTHETIC, CPU), World(CPU)
+    ).make_step(0)
 
 
 def test_softened_targets_keep_the_solution_and_have_the_asked_spread():
