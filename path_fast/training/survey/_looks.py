@@ -87,7 +87,7 @@ def _merged(labels: Tensor, touching: Tensor, contexts: Tensor, relations: Tenso
     variances, contexts = contexts[:, 0].var((0, 1)), means_by(labels, contexts, len(counts))
     chance = 2 * (variances.sum() + _SIGNIFICANT * math.sqrt(2) * variances.norm())
     meetings = _meetings(labels[:_COUNTED, 1], len(counts), relations)
-    outcomes = cross_table(*labels.unbind(1), len(counts), len(counts)).float()
+    outcomes = cross_table(labels[:, 0], labels[:, 1], len(counts), len(counts)).float()
     tables = torch.cat([outcomes[None], *meetings])
     while True:
         outcomes, seen, expected = tables[0], *tables[1:].chunk(2)
