@@ -35,6 +35,11 @@ def address(tensor: Tensor) -> int:
     return tensor.data_ptr()
 
 
+def check_depth(rounds: int, l_cycles: int) -> None:
+    if max(rounds, l_cycles) >= 2**31:  # ctypes would wrap it around
+        raise ValueError(f"a think takes fewer than 2³¹ rounds and cycles, got {rounds} and {l_cycles}")
+
+
 class Struct(ctypes.Structure):
     """A field takes a tensor or a list of them in place of a pointer. They live for as long as the struct does."""
 

@@ -83,8 +83,7 @@ def _call(
     l_cycles: int,
     **results: Tensor,
 ) -> None:
-    if max(rounds, l_cycles) >= 2**31:  # ctypes would wrap it around
-        raise ValueError(f"a think takes fewer than 2³¹ rounds and cycles, got {rounds} and {l_cycles}")
+    api.check_depth(rounds, l_cycles)
     count = regions.shape[1]
     numbers = torch.arange(1.0, count + 1, dtype=torch.float32) @ regions.float() if count else None
     arguments = api.GroupThink(

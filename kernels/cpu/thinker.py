@@ -75,8 +75,7 @@ def think(
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """y and z after so many rounds, in the dtype of `c`."""
-    if max(rounds, l_cycles) >= 2**31:  # ctypes would wrap it around
-        raise ValueError(f"a think takes fewer than 2³¹ rounds and cycles, got {rounds} and {l_cycles}")
+    api.check_depth(rounds, l_cycles)
     for_z = z_network.packed_for(library, c, precision)
     is_shared = y_network.weights is z_network.weights
     for_y = for_z if is_shared else y_network.packed_for(library, c, precision)
