@@ -124,7 +124,21 @@ struct GroupThink {
   float* weight_grads;  // a row a puzzle. The table's is (tokens, groups rounded up to kGroupMultiple)
 };
 
+// A think on a pool of states. Row i goes on from slot sources[i], with the c and regions of slot targets[i], and
+// leaves its state there. No row's target may be another's source or target. The readout has a row for each.
+struct GroupAdvance {
+  GroupThink think;  // c, y, z and regions are the pool, and y_out and z_out are y and z
+  const int64_t *sources, *targets;
+  const float* heads;  // (width, outputs + 1 rounded up to kGroupMultiple): the logits', then the dead end's
+  int outputs;
+  float* logits;                 // (rows, tokens, outputs)
+  int64_t* answers;              // (rows, tokens): the likeliest output
+  float *likeliest, *runner_up;  // (rows, tokens): its probability, and the next one's
+  float *dead_ends, *movements;  // (rows): log mean exp over the tokens; the largest RMS change of a token of y
+};
+
 EXPORT Status path_fast_group_think(const Host*, const GroupThink*);
+EXPORT Status path_fast_group_advance(const Host*, const GroupAdvance*);
 
 // The Painter. Pictures are channels last, with a multiple of 32 channels. Only a 3 × 3 convolution with stride 1 takes
 // any other number: as its outputs, or as inputs that have no skip and no norm.

@@ -131,6 +131,15 @@ class GroupThink(Struct):
     )
 
 
+class GroupAdvance(Struct):
+    _fields_ = _fields(
+        think=GroupThink,
+        **dict.fromkeys(("sources", "targets", "heads"), c_void_p),
+        outputs=c_int,
+        **dict.fromkeys(("logits", "answers", "likeliest", "runner_up", "dead_ends", "movements"), c_void_p),
+    )
+
+
 class FilterShape(Struct):
     _fields_ = _fields(outputs=c_int, inputs=c_int, side=c_int, stride=c_int)
 

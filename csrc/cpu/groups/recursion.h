@@ -7,14 +7,16 @@
 
 #include "../team.h"
 #include "block.h"
+#include "readout.h"
 
 namespace groups {
 
 class Recursion {
  public:
-  Recursion(const Host& host, const GroupThink& think)
+  Recursion(const Host& host, const GroupThink& think, const GroupAdvance* pool = nullptr)
       : host_(host),
         think_(think),
+        pool_(pool),
         shape_(think.shape),
         size_(size_t(shape_.tokens) * shape_.heads * shape_.features),
         threads_(std::max(1, std::min(host.threads, think.puzzles))),
@@ -23,7 +25,8 @@ class Recursion {
       lay_out_weights();
       workers_.clear();
       const size_t frames = is_training() ? size_t(think.l_cycles + 1) * shape_.layers : 1;
-      for (int thread = 0; thread < threads_; ++thread) workers_.emplace_back(shape_, size_, frames, arena_);
+      const size_t scores = pool ? size_t(shape_.tokens) * padded_outputs(*pool) : 0;
+      while (int(workers_.size()) < threads_) workers_.emplace_back(shape_, size_, frames, scores, arena_);
     });
   }
 
@@ -31,13 +34,16 @@ class Recursion {
     return run_jobs(host_, threads_, 1, 1, [&](Team& team, int, int) {
       team.for_each(kGroups, think_.puzzles, [&](int puzzle) {
         const Worker& worker = workers_[team.thread];
+        const size_t source = pool_ ? pool_->sources[puzzle] : puzzle, slot = pool_ ? pool_->targets[puzzle] : puzzle;
         for (int cell = 0; cell < shape_.tokens; ++cell) {
-          const float region = think_.regions ? think_.regions[size_t(puzzle) * shape_.tokens + cell] : 0;
+          const float region = think_.regions ? think_.regions[slot * shape_.tokens + cell] : 0;
           worker.regions[cell] = region >= 1 && region <= shape_.regions ? int(region) - 1 : -1;
         }
         const Block block{shape_, table_, worker.regions, worker.room, think_.norm_eps};
         Team own = team.alone();
-        forward(own, block, worker, puzzle * size_);
+        if (pool_) copy(think_.y + source * size_, size_, worker.y);  // the think may overwrite it
+        forward(own, block, worker, source * size_, slot * size_);
+        if (pool_) read_out(*pool_, puzzle, worker.y, think_.y_out + slot * size_, worker.scores);
         if (is_training() && !team.cancelled()) backward(block, worker, puzzle);
       });
     });
@@ -49,12 +55,13 @@ class Recursion {
     Gradients gradients;
     std::vector<Frame> frames;  // one for each block of a round, or without a gradient one for all
     int* regions;
-    float *y, *z, *drive, *grad;
+    float *y, *z, *drive, *grad, *scores;
 
-    Worker(const GroupShape& shape, size_t size, size_t count, Arena& arena)
+    Worker(const GroupShape& shape, size_t size, size_t count, size_t score_count, Arena& arena)
         : room(shape, arena), gradients(shape, arena), regions(arena.take<int>(shape.tokens)) {
       while (frames.size() < count) frames.emplace_back(shape, arena);
       for (float** each : {&y, &z, &drive, &grad}) *each = arena.take<float>(size);
+      scores = arena.take<float>(score_count);
     }
   };
 
@@ -83,7 +90,7 @@ class Recursion {
     }
   }
 
-  void forward(Team& own, const Block& block, const Worker& worker, size_t start) const {
+  void forward(Team& own, const Block& block, const Worker& worker, size_t from, size_t start) const {
     size_t used = 0;
     const auto update = [&](const float* state, const float* injection) {
       for (const BlockWeights& weights : blocks_) {
@@ -95,7 +102,7 @@ class Recursion {
       return state;
     };
     float *y = is_training() ? worker.y : think_.y_out + start, *z = is_training() ? worker.z : think_.z_out + start;
-    copy(think_.y + start, size_, y), copy(think_.z + start, size_, z);
+    copy(think_.y + from, size_, y), copy(think_.z + from, size_, z);
     for (int round = 0; round < think_.rounds && !own.cancelled(); ++round) {
       own.for_each(kNested, 1, [&](int) {  // a phase ends with a look at Python's signals
         add(y, think_.c + start, size_, worker.drive);
@@ -128,6 +135,7 @@ class Recursion {
 
   const Host& host_;
   const GroupThink& think_;
+  const GroupAdvance* pool_;
   const GroupShape& shape_;
   const size_t size_;  // of one puzzle's state
   const int threads_;
