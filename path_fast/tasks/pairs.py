@@ -137,11 +137,16 @@ class PairTask(PictureTask):
             F.avg_pool2d(each - solution, 3, 1, 1, count_include_pad=False).abs() for each in (answer, puzzle)
         )
         right = F.adaptive_max_pool2d(error, self.grid).amax(0) <= self._tolerance(float(change.max()))
+        right &= ~self._mistaken(puzzle, solution, answer)
         compared = {"puzzle_accuracy": bool(right.all()), "cell_accuracy": right.double().mean().item()}
         return compared | self._judged(pair.facts, to_picture(answer))
 
     def _tolerance(self, change: float) -> float:
         return self.tolerance
+
+    def _mistaken(self, puzzle: Tensor, solution: Tensor, answer: Tensor) -> Tensor:
+        """(grid, grid) cells that are wrong, though they may lie within the tolerance."""
+        return torch.tensor(False)
 
     def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
         return self.judge(facts, answer)

@@ -100,3 +100,23 @@ def test_noise_passes_and_one_wrong_patch_fails():
     marks = exam.mark(torch.tensor([0, 0]), answers)
     assert marks["puzzle_accuracy"].tolist() == [True, False]
     assert marks["cell_accuracy"].tolist() == [1, 15 / 16]
+
+
+def test_one_thin_symbol_for_another_fails_though_it_lies_within_the_tolerance(tmp_path):
+    def drawn(marks):
+        picture = Image.new("L", (32, 32), 255)
+        for cell, mark in enumerate(marks):
+            x, y = 8 * (cell % 4), 8 * (cell // 4)
+            shapes = {"|": (x + 3, y + 2, x + 4, y + 6), "-": (x + 2, y + 3, x + 6, y + 4), "#": (x, y, x + 8, y + 8)}
+            picture.paste(*((0 if mark == "#" else 110, shapes[mark]) if mark != "." else (255, (x, y, x, y))))
+        return picture
+
+    (tmp_path / "test").mkdir()
+    drawn("#|" + "." * 14).save(tmp_path / "test/1.png")
+    drawn("#|-|-|-|-|-|-|-#").save(tmp_path / "test/1_solution.png")
+    exam = Pictures(pixels=32, grid=4, channels=1).exam(Data(tmp_path), "test")
+    answers = (
+        torch.tensor(np.stack([drawn(marks) for marks in ("#|-|-|-|-|-|-|-#", "#|-|-|-|-|||-|-#")]))[:, None] / 255
+    )
+    marks = exam.mark(torch.tensor([0, 0]), answers + 0.02 * torch.randn(answers.shape))
+    assert marks["cell_accuracy"].tolist() == [1, 15 / 16]

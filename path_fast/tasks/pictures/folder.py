@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 from pydantic import Field, NonNegativeInt, model_validator
+from torch import Tensor
 
 from ..._pictures import FORMATS, SUFFIXES
+from .. import cells
 from .._images import WHOLE, Frame, open_picture, pasted, to_bytes
 from ..data import Data, DataError
 from ..pairs import Facts, Marks, Pair, Pairs, PairTask
@@ -100,6 +103,18 @@ class Pictures(PairTask):
     def _tolerance(self, change: float) -> float:
         """Where a solution differs from its puzzle only faintly, the puzzle itself must not pass for it."""
         return min(self.tolerance, _OF_THE_CHANGE * change) if change else self.tolerance
+
+    def _mistaken(self, puzzle: Tensor, solution: Tensor, answer: Tensor) -> Tensor:
+        """A thin X and a thin O differ little in a mean. But an X lies far nearer to the pair's other Xs than to an O."""
+        if self.pixels % self.grid or self.grid > MOST_CELLS:
+            return torch.tensor(False)
+        painted, *shown = cells.split(torch.stack([answer, solution, puzzle]), self.grid).flatten(2)
+        nearest, which = torch.cdist(painted, others := torch.cat(shown)).min(1)
+        step = max(1, self.pixels // self.grid // 16)  # a symbol may stand a little off its place
+        moved = [solution.roll((down * step, right * step), (1, 2)) for down in range(-2, 3) for right in range(-2, 3)]
+        own = (cells.split(torch.stack(moved), self.grid).flatten(2) - painted).norm(dim=2).amin(0)
+        is_another = (others[which] - shown[0]).abs().amax(1) > self.tolerance
+        return (is_another & (2 * nearest < own)).view(self.grid, self.grid)
 
     def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
         """A judge gets the puzzle and its solution as they are in the folder, and the answer in their size."""
