@@ -14,7 +14,7 @@ from PIL import Image
 from path_fast._files import writing
 from path_fast.engine.devices import processor_name
 from path_fast.kernels.cpu import library
-from path_fast.training.record import code_version
+from path_fast.store.record import code_version
 
 FORMAT_VERSION = 1
 

@@ -18,11 +18,13 @@ if TYPE_CHECKING:
         unpatch,
     )
     from .sampling import Adaptive, PaThPipeline, Schedule, Search, load_pipeline
+    from .solver import Answer, Solver, load
 
 __version__ = "0.1.0"
 __all__ = [
     "TRM",
     "Adaptive",
+    "Answer",
     "BackendError",
     "CheckpointError",
     "KernelMismatchError",
@@ -32,9 +34,11 @@ __all__ = [
     "Schedule",
     "Search",
     "SlowPathWarning",
+    "Solver",
     "SpatialTRM",
     "Thinker",
     "export_checkpoint",
+    "load",
     "load_checkpoint",
     "load_pipeline",
     "patch",
@@ -48,7 +52,7 @@ def __getattr__(name: str) -> Any:
     """PyTorch and diffusers each take seconds to import, so a name costs only the layers that it needs."""
     if name in ("reference", "tasks", "sampling"):
         return importlib.import_module(f".{name}", __name__)
-    for layer in ("engine", "interop", "sampling") if name in __all__ else ():
+    for layer in ("engine", "interop", "sampling", "solver") if name in __all__ else ():
         if name in (module := importlib.import_module(f".{layer}", __name__)).__all__:
             globals()[name] = getattr(module, name)
             return globals()[name]

@@ -22,8 +22,10 @@ _TO_UPRIGHT = {  # by EXIF's orientation
 }
 
 
-def open_lazily(source: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
+def open_lazily(source: str | os.PathLike[str] | IO[bytes] | Image.Image) -> Image.Image:
     """Only its header is read. The caller has a limit of size of its own."""
+    if isinstance(source, Image.Image):
+        return source.copy()  # which the caller may close or shrink
     from pillow_heif import register_heif_opener
 
     register_heif_opener()

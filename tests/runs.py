@@ -2,14 +2,14 @@
 
 import torch
 
+from path_fast._world import World
+from path_fast.store.record import Record
 from path_fast.tasks import Data
 from path_fast.training import launch
 from path_fast.training.checkpoint import Checkpoint
 from path_fast.training.fitting import fitted
 from path_fast.training.loop import Run
 from path_fast.training.recipe import load_recipe
-from path_fast.training.record import Record
-from path_fast.training.world import World
 
 CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 TINY = ('task.puzzles="generated"', "task.box=[2,2]", "task.clues=8", "model.painter_widths=[32,32]")

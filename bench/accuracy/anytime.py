@@ -14,11 +14,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from path_fast import Adaptive, Schedule, Search
 from path_fast.engine.devices import default_device, default_dtype
+from path_fast.models import Effort
 from path_fast.reference import State, ThinkerOutput
 from path_fast.sampling.flops import count_parts
+from path_fast.store.trained import Trained
 from path_fast.tasks.sudoku._rules import broken_units
-from path_fast.training.models import Effort
-from path_fast.training.trained import Trained
 
 Mark = Callable[[Tensor], bool]  # whether a picture solves the puzzle
 PAINTING = Schedule.quick(1, 5)  # of which only the first step is taken

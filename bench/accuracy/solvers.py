@@ -22,10 +22,10 @@ from bench.accuracy.drawing import plot_band, tidy
 from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import Answerer, evaluate, summarise
+from path_fast.models import Effort
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data, Exam, PictureTask, sudoku
 from path_fast.tasks.symbols.sudoku_symbols import SudokuSymbols
-from path_fast.training.models import Effort
-from path_fast.training.trained import Trained
 
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"

@@ -18,12 +18,11 @@ from torch import Tensor
 from bench import records
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import evaluate, reported
+from path_fast.store.trained import CHECKPOINT, Trained
 from path_fast.tasks import Data, Exam
 from path_fast.tasks._images import to_picture
 from path_fast.training import launch
-from path_fast.training.checkpoint import CHECKPOINT
 from path_fast.training.recipe import load_recipe
-from path_fast.training.trained import Trained
 
 PAIRS, SHOWN = 400, 8
 TOLERANCE = 0.25  # a square is right if the mean of each of its channels is this near

@@ -21,11 +21,11 @@ from bench.accuracy.drawing import tidy
 from path_fast._files import writing
 from path_fast.engine.devices import default_device
 from path_fast.evaluation.statistics import BY_STEP
+from path_fast.solver import load
+from path_fast.store.trained import CHECKPOINT
 from path_fast.tasks import Data
 from path_fast.training import launch
-from path_fast.training.checkpoint import CHECKPOINT
 from path_fast.training.recipe import Recipe, load_recipe
-from path_fast.training.trained import Trained
 
 HERE, BATCH = Path(__file__).parent, 32
 
@@ -42,9 +42,9 @@ def examine(run: Path, overrides: list[str], data_folder: Path | None, limit: in
     kept, key, device = run / "exams.json", json.dumps([*overrides, limit]), default_device()
     results = json.loads(kept.read_text()) if kept.exists() else {}
     if key not in results:
-        trained = Trained(run, overrides, data_folder)
+        solver = load(run, device, overrides=overrides, data=data_folder, batch=BATCH)
+        result, trained = solver.evaluate(limit=limit), solver.trained
         assert trained.record is not None
-        result = trained.evaluate(device, None, "auto", "test", limit, BATCH, seed=0)
         results[key] = {name: result[name] for name in ("split", "evaluated", "metrics", "profiles")}
         results[key]["training_minutes"] = round(trained.record.position.seconds / 60, 1)
         with writing(kept) as staged:

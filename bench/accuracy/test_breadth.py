@@ -7,8 +7,8 @@ from bench.accuracy import curves
 from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import CHECKED, evaluate, summarise
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data
-from path_fast.training.trained import Trained
 
 DEVICE = default_device()
 ON_GPU = DEVICE.type == "cuda"

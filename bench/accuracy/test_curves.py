@@ -14,10 +14,9 @@ from path_fast import Adaptive, Schedule, Search
 from path_fast._files import writing
 from path_fast._shipped import DEFAULT, PAPER_SIZE, located
 from path_fast.evaluation import estimate
+from path_fast.store.trained import MODEL, Trained
 from path_fast.tasks import Data
 from path_fast.tasks.sudoku import Sudoku
-from path_fast.training.export import MODEL
-from path_fast.training.trained import Trained
 
 ON_GPU = torch.cuda.is_available()
 SEED, FEW, MANY, DIFFUSION = 0, 8, 200, "sudoku-dm-small"

@@ -8,15 +8,15 @@ import torch
 from bench.speed.authors import AuthorsStep
 from bench.speed.baselines import compiled
 from bench.speed.contenders import on_gpu
+from path_fast._world import World
 from path_fast.engine.devices import default_device
 from path_fast.sampling import Steering
 from path_fast.sampling.flops import count_parts
+from path_fast.store.record import Record
 from path_fast.tasks import Data
 from path_fast.training.fitting import Material
 from path_fast.training.loop import Run
 from path_fast.training.recipe import load_recipe
-from path_fast.training.record import Record
-from path_fast.training.world import World
 
 
 @pytest.fixture

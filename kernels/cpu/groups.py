@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from . import api, timing
@@ -72,6 +74,41 @@ def backward(
     return [like.new_empty(like.shape).copy_(grad) for grad, like in zip(grads, (c, table, *others), strict=True)]
 
 
+def numbered(regions: Tensor) -> Tensor:
+    """Each cell's region, as the library takes it."""
+    return torch.arange(1.0, regions.shape[1] + 1, dtype=torch.float32) @ regions.float()
+
+
+class Pool:
+    """Thinks in slots that the caller keeps. It copies the weights. `heads` are those of the logits, and one more."""
+
+    def __init__(
+        self, library: Library, network: Network, like: Tensor, regions: int, l_cycles: int, heads: Tensor
+    ) -> None:
+        self._library, self._outputs, self._tokens = library, len(heads) - 1, like.shape[1]
+        self._heads = as_floats(F.pad(heads.detach().T, (0, -len(heads) % api.GROUP_MULTIPLE)))
+        weights = [as_floats(weight.detach()).clone() for weight in network.weights]
+        self._think = api.GroupThink(network.shape_for(like, regions), weights, network.eps, l_cycles=l_cycles)
+        self._flops = network.flops(like, regions) * (l_cycles + 1)
+
+    def advance(
+        self, c: Tensor, y: Tensor, z: Tensor, regions: Tensor, sources: np.ndarray, targets: np.ndarray, rounds: int
+    ) -> list[np.ndarray]:
+        """The readout, in the order of `GroupAdvance`."""
+        think, slots, rows = self._think, np.array([sources, targets], np.int64), (len(sources), self._tokens)
+        api.check_depth(rounds, think.l_cycles)
+        if not 0 <= slots.min() <= slots.max() < len(c):
+            raise IndexError(f"the pool has {len(c)} slots")
+        think.c, think.y, think.z, think.regions = map(api.address, (c, y, z, regions))
+        think.y_out, think.z_out, think.puzzles, think.rounds = think.y, think.z, len(sources), rounds
+        fields: list[np.ndarray] = [np.empty((*rows, self._outputs), np.float32), np.empty(rows, np.int64)]
+        fields += [np.empty(shape, np.float32) for shape in (rows, rows, rows[0], rows[0])]
+        source, target, *results = (each.ctypes.data for each in (*slots, *fields))
+        arguments = api.GroupAdvance(think, source, target, self._heads, self._outputs, *results)
+        self._library.call("group_advance", arguments, {"groups": self._flops * rounds * len(sources)})
+        return fields
+
+
 def _call(
     library: Library,
     network: Network,
@@ -85,7 +122,7 @@ def _call(
 ) -> None:
     api.check_depth(rounds, l_cycles)
     count = regions.shape[1]
-    numbers = torch.arange(1.0, count + 1, dtype=torch.float32) @ regions.float() if count else None
+    numbers = numbered(regions) if count else None
     arguments = api.GroupThink(
         *(network.shape_for(c, count), [*map(as_floats, network.weights)], network.eps, len(c), rounds, l_cycles),
         *(*map(as_floats, (c, y, z)), numbers),

@@ -20,6 +20,7 @@ class Network(NamedTuple):
     eps: float = 1e-5
     step_size: float = 1.0
     noise_scale: float = 0.0
+    kept: Packed | None = None  # stands for the weights, whatever has become of them
 
     def shape_for(self, x: Tensor) -> api.Shape:
         """The library reads bare memory, so every size is checked here."""
@@ -58,6 +59,8 @@ class Network(NamedTuple):
         return Counter({stage: calls * batch * len(self.weights) // 4 * flops for stage, flops in a_block.items()})
 
     def packed_for(self, library: Library, x: Tensor, precision: str, function: str = "pack_network") -> Packed:
+        if self.kept is not None:
+            return self.kept
         shape, number = self.shape_for(x), api.FORMATS.index(precision)
         variant = (number, shape.heads)
         return packed(library, function, self.weights, variant, lambda floats: api.PackNetwork(shape, number, floats))

@@ -40,7 +40,7 @@ def diagnose(
             raise ValueError("the figures take `pip install matplotlib`")
         from ..diagnostics import diagnosis
         from ..diagnostics.subject import Subject, TestSet
-        from ..training.trained import Trained
+        from ..store.trained import Trained
 
         models = [
             Trained(each, overrides or (), data, trust or ())

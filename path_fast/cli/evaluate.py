@@ -11,10 +11,12 @@ import typer
 from tabulate import tabulate
 
 from .._shipped import ASSETS, located
+from .._world import joined
 from ..engine.breadth import Choice
 from ..evaluation.statistics import figure, shown
 from ..interop import TRM
 from ..interop.trm import FILE_NAME
+from ..solver import Solver
 from ..tasks import Data, DataError
 from . import loading, options
 
@@ -48,8 +50,9 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy, with 95% intervals."""
     place, floats = options.device_and_dtype(device, dtype)
-    flags = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check and "true"}
-    with options.refusing(*options.RUN_ERRORS):
+    how: dict[str, Any] = {"backend": backend, "precision": precision}
+    flags: dict[str, Any] = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check or None}
+    with options.refusing(*options.RUN_ERRORS), joined(place) as world:
         if _is_bare_checkpoint(model := located(model)):
             from ..evaluation.upstream import score
 
@@ -59,33 +62,32 @@ def evaluate(
                 raise ValueError(f"{model} does not tell its task: give a folder with {split}/dataset.json as --data")
             if not isinstance(trm := loading.load(model, overrides, ema), TRM):
                 raise ValueError(f"{model} holds a PaTh: `path-fast convert` makes a folder of it, which eval takes")
-            trm, began = loading.placed(trm, place, floats, backend=backend, precision=precision), time.perf_counter()
+            trm, began = loading.placed(trm, world.device, floats, **how), time.perf_counter()
             torch.manual_seed(seed)
-            result = score(trm, data, split, limit, batch or options.usual_batch(place), None)
+            result = score(trm, data, split, limit, batch or options.usual_batch(place), None, world)
             result |= {"seed": seed, "device": place.type, "seconds": round(time.perf_counter() - began, 1)}
-            return _print(result, as_json, profiles)
-
-        from ..training.trained import Trained
+            return _print(result, as_json, profiles) if world.leads else None
 
         if ema is not None:
             raise ValueError("--ema is for a checkpoint file")
-        efforts = [f"effort.{name}={value}" for name, value in flags.items() if value]
-        trained = Trained(model, [*(overrides or ()), *efforts], data, trust or ())
+        how |= {"seed": seed, "batch": batch, "overrides": overrides or (), "data": data, "trust": trust or ()}
+        solver = Solver(model, world.device, dtype=floats, world=world, **flags, **how)
         if card:
-            trained.check_card(overwrite)
-        batch = batch or options.usual_batch(place, trained.recipe.effort.breadth)
-        how = (place, floats, backend, split, limit, batch, seed, tries, precision)
+            from ..training import export
+
+            export.check_card(solver.trained, overwrite)
         try:
-            result = trained.evaluate(*how)
+            result = solver.evaluate(split, limit, tries)
         except DataError as error:
             if data is not None or card or model.resolve().parent != ASSETS:
                 raise
             typer.echo(f"{error}\nUntil then: generated puzzles, drawn with the shipped glyphs.", err=True)
-            trained.data = Data(synthetic=True)
-            result = trained.evaluate(*how)
-        _print(result, as_json, profiles)
-        if card:
-            trained.add_to_card(result, overwrite)
+            solver.trained.data = Data(synthetic=True)
+            result = solver.evaluate(split, limit, tries)
+        if world.leads:
+            _print(result, as_json, profiles)
+            if card:
+                export.add_to_card(solver.trained, result, overwrite)
 
 
 def _is_bare_checkpoint(path: Path) -> bool:

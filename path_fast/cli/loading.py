@@ -7,18 +7,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._shipped import ASSETS, located
+from .._shipped import located
 from ..engine.devices import default_dtype
-from ..interop import TRM, load_checkpoint
+from ..interop import TRM
+from ..store.trained import checkpoint_at
 from .options import RUN_ERRORS, refusing
 
 
 def load(source: Path | str, settings: list[str] | None = None, ema: bool | None = None) -> Any:
     """On the CPU, in fp32. `source` may be the name of a shipped model."""
     with refusing(*RUN_ERRORS):
-        if (path := located(source)).parent == ASSETS and (settings or ema is not None):
-            raise ValueError("--set and --ema are for a checkpoint file, given with --model")
-        return load_checkpoint(path, ema=ema, **dict(map(_setting, settings or ())))
+        return checkpoint_at(located(source), parsed(settings), ema)
+
+
+def parsed(settings: list[str] | None) -> dict[str, Any]:
+    return dict(map(_setting, settings or ()))
 
 
 def placed(model: Any, device: torch.device, dtype: torch.dtype | None, **how: Any) -> Any:

@@ -9,7 +9,7 @@ import torch
 import typer
 
 from ..engine import BackendError, KernelMismatchError
-from ..engine.devices import default_device
+from ..engine.devices import device_named
 
 Model = Annotated[
     Path | None,
@@ -52,7 +52,7 @@ Trust = Annotated[
     typer.Option(metavar="MODULE:CLASS", help="Let the model import this class of your own, which runs its code."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there already.")]
-Batch = Annotated[int | None, typer.Option(min=1, help="Puzzles at a time. [default: 256, or 16 on a CPU]")]
+Batch = Annotated[int | None, typer.Option(min=1, help="Puzzles at a time. [default: 256, or up to 32 on a CPU]")]
 
 GPU_BATCH, CPU_BATCH = 256, 16
 RUN_ERRORS = (ValueError, BackendError, KernelMismatchError)
@@ -91,16 +91,8 @@ def refuse(*causes: str) -> NoReturn:
 
 def device_and_dtype(device: str | None, dtype: str | None) -> tuple[torch.device, torch.dtype | None]:
     """Unless it was asked for, the dtype is left to `default_dtype`, which has to see the model."""
-    with refusing(RuntimeError, about=f"--device {device}"):
-        chosen = default_device() if device is None else torch.device(device)
-        if chosen.type not in ("cpu", "cuda", "mps"):
-            raise RuntimeError("expected cpu, cuda, cuda:N or mps")
-        if chosen.type == "mps" and not torch.backends.mps.is_available():
-            raise RuntimeError("PyTorch sees no Apple GPU")
-        if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-            raise RuntimeError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices")
-    chosen = torch.empty(0, device=chosen).device  # "cuda" gets its index
-    return chosen, None if dtype is None else getattr(torch, dtype)
+    with refusing(ValueError, about=f"--device {device}"):
+        return device_named(device), None if dtype is None else getattr(torch, dtype)
 
 
 def usual_batch(device: torch.device, breadth: int = 1) -> int:

@@ -30,7 +30,7 @@ def portrait(
 ) -> None:
     """Animate a symbolic model's guesses, beside the phase portrait of its state."""
     from ..diagnostics.portrait import follow, frames
-    from ..training.trained import Trained
+    from ..store.trained import Trained
 
     place = options.device_and_dtype(device, None)[0]
     with options.refusing(*options.RUN_ERRORS):

@@ -44,10 +44,10 @@ def train(
     graphs: Annotated[bool | None, typer.Option("--graphs/--no-graphs", help="CUDA graphs. [default: on]")] = None,
 ) -> None:
     """Train a model. Ctrl-C saves a checkpoint and stops."""
+    from ..store.record import Options
+    from ..store.trained import MODEL
     from ..training import launch
-    from ..training.export import MODEL
     from ..training.recipe import load_recipe, stated_fields
-    from ..training.record import Options
     from ..training.stopping import surviving_a_closed_output
 
     with options.refusing(*options.RUN_ERRORS):

@@ -13,7 +13,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 
 from ..tasks import sudoku
 from .marupeke import Game, Opponent
-from .sudoku import Puzzle, Solver
+from .sudoku import Given, Show
 
 HOST, MOST_UPLOADED = "127.0.0.1", "50mb"
 # Gradio's own page asks other hosts for a script and for fonts. With this the browser asks none.
@@ -32,7 +32,7 @@ def serve(device: torch.device, port: int | None) -> tuple[gr.Blocks, str]:
     """The running page and its address."""
     with gr.Blocks(title="path_fast", analytics_enabled=False, delete_cache=(600, 600)) as page:
         with gr.Tab("Sudoku"):
-            _sudoku_tab(Solver(device))
+            _sudoku_tab(Show(device))
         with gr.Tab("Marupeke"):
             _marupeke_tab(Opponent(device), page)
     guards = [
@@ -61,7 +61,7 @@ async def _with_policy(request: Any, call_next: Any) -> Any:
     return response
 
 
-def _sudoku_tab(solver: Solver) -> None:
+def _sudoku_tab(show: Show) -> None:
     stops: dict[str | None, threading.Event] = {}
     gr.Markdown("A small Thinker searches for the answer, and a frozen diffusion model paints it.")
     with gr.Row():
@@ -71,7 +71,7 @@ def _sudoku_tab(solver: Solver) -> None:
         upload = gr.File(label="Or a photo, which is then solved in its place", height=150, min_width=280)
     with gr.Row():
         clues = gr.Slider(23, 45, 25, step=1, label="Clues of a generated puzzle", min_width=280)
-        budget = gr.Slider(1, solver.budget, solver.budget, step=1, label="Budget, in supervision steps", min_width=280)
+        budget = gr.Slider(1, show.budget, show.budget, step=1, label="Budget, in supervision steps", min_width=280)
     with gr.Row():
         generate, go, halt = (
             gr.Button(name, variant="primary" if name == "Solve" else "secondary", min_width=80)
@@ -88,13 +88,13 @@ def _sudoku_tab(solver: Solver) -> None:
 
     def solved(typed: str | None, file: str | None, steps: float, request: gr.Request) -> Iterator[tuple[Any, ...]]:
         try:
-            puzzle = Puzzle.uploaded(file) if file else Puzzle.typed(typed or "")
+            puzzle = Given.uploaded(file) if file else Given.typed(typed or "")
         except sudoku.PuzzleError as error:
             yield None, None, f"{str(error).removesuffix('.')}."
             return
         stop = stops[request.session_hash] = threading.Event()
         try:
-            yield from solver.solve(puzzle, int(steps), stop)
+            yield from show.solve(puzzle, int(steps), stop)
         finally:
             del stops[request.session_hash]
 

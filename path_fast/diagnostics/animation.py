@@ -14,8 +14,8 @@ from torch import Tensor
 
 from .._files import writing
 from ..engine.canvas import GUIDED
+from ..evaluation import Hints
 from ..sampling import Schedule, Search
-from ..sampling.output import PaThOutput
 from ..sampling.thinking import stepwise
 from ..search import Glimpse
 from ..tasks import sudoku
@@ -42,6 +42,7 @@ def belief_picture(pipe: Any, logits: Tensor, puzzle: Tensor) -> Tensor:
     """(size, size), for one puzzle's (tokens, outputs) logits."""
     t = torch.tensor([int(_BELIEF_AT * len(pipe.scheduler))], device=pipe.device)
     noise = torch.randn(1, *pipe.steering.picture_shape, generator=torch.Generator().manual_seed(0))
+    logits = logits.to(pipe.thinker.lm_head.weight)
     with pipe._canvas(1, graphs=False) as canvas:
         canvas.steer(GUIDED, canvas.adapter.cue(logits[None], puzzle[None].to(logits)))
         return _shown(pipe, canvas.predict(noise.to(logits), t)[0])
@@ -52,16 +53,17 @@ def _shown(pipe: Any, pictures: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def film(
-    pipe: Any, puzzles: Tensor, schedule: Schedule | Search, guidance: float | None, generator: Any
-) -> tuple[PaThOutput, list[Frame]]:
-    """What a call gives, and the first puzzle's frames: each step of its first think, then of painting."""
+def film(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
+    """The first puzzle's frames: each step of its first think, then of painting. An adaptive schedule gives way."""
+    pipe, schedule, effort = answerer.pipe, answerer.schedule, answerer.effort
     if isinstance(schedule, Search):
-        return _film_search(pipe, puzzles, schedule, guidance, generator)
+        return _film_search(answerer, puzzles, generator)
+    if not isinstance(schedule, Schedule):
+        schedule = pipe.make_schedule(None, effort.steps, effort.n_sup, fixed=True)
     logits: list[Tensor] = []
     frames: list[Frame] = []
     think = stepwise(pipe.thinker, lambda thought: logits.append(thought.logits[0]))
-    for step, moment in enumerate(pipe.trace(puzzles, schedule, guidance, generator, think=think)):
+    for step, moment in enumerate(pipe.trace(puzzles, schedule, None, generator, think=think)):
         if step == 0:
             frames += [
                 Frame(_shown(pipe, moment.noisy), belief_picture(pipe, each, puzzles[0]), 0, n)
@@ -71,17 +73,13 @@ def film(
             frames[-1].belief if frames[-1].thought == len(logits) else belief_picture(pipe, logits[-1], puzzles[0])
         )
         frames.append(Frame(_shown(pipe, moment.x_t), latest, step + 1, len(logits)))
-    return PaThOutput(pipe.finished(moment.x_t), torch.full((len(puzzles),), sum(schedule.thinks))), frames
+    return frames
 
 
-def _film_search(
-    pipe: Any, puzzles: Tensor, schedule: Search, guidance: float | None, generator: Any
-) -> tuple[PaThOutput, list[Frame]]:
+def _film_search(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
     """A long search shows its start, its end and an even sample between. The picture is the puzzle until the end."""
-    seen: list[Glimpse] = []
-    (out,) = pipe.stream(
-        [(puzzles, generator)], schedule, guidance, lambda each: seen.extend([each] * (each.puzzle == 0))
-    )
+    pipe, schedule, seen = answerer.pipe, answerer.schedule, list[Glimpse]()
+    (out,) = answerer.stream([(puzzles, generator)], Hints(sudoku.load_judge().read, seen.append, solvable=True))
     third, last = _MOST_SEARCH_FRAMES // 3, len(seen) - 1
     sample = {*range(third), *(last * n // third for n in range(third)), *range(last - third + 1, last + 1)}
     frames = [
@@ -96,8 +94,8 @@ def _film_search(
         for number, each in enumerate(seen)
         if number in sample
     ]
-    painted = frames[-1]._replace(picture=out.images[0, 0].cpu(), painted=schedule.stop_after or schedule.steps)
-    return out, [*frames, painted]
+    painted = frames[-1]._replace(picture=out.answers[0, 0].cpu(), painted=schedule.stop_after or schedule.steps)
+    return [*frames, painted]
 
 
 def tints_of(frames: list[Frame], is_clue: Tensor) -> Tensor:

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ..engine.devices import default_dtype
 from ..evaluation import Estimate, summarise
+from ..models._unet import objects_of
+from ..models.diffusion import USUAL_STEPS, Diffusion
+from ..models.painter_thinker import PainterThinker
 from ..sampling import Schedule
 from ..sampling.denoise import Moment
+from ..store.trained import Trained
 from ..tasks import Exam, PictureTask
-from ..training.models._unet import objects_of
-from ..training.models.diffusion import USUAL_STEPS, Diffusion
-from ..training.models.painter_thinker import PainterThinker
-from ..training.trained import Trained
 
 Row = dict[str, Any]
 

@@ -13,6 +13,21 @@ def default_device() -> torch.device:
     return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else torch.device("cpu")
 
 
+def device_named(name: str | torch.device | None) -> torch.device:
+    """One that is there, with its index."""
+    try:
+        chosen = default_device() if name is None else torch.device(name)
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{name!r} is no device: expected cpu, cuda, cuda:N or mps") from error
+    if chosen.type not in ("cpu", "cuda", "mps"):
+        raise ValueError("expected cpu, cuda, cuda:N or mps")
+    if chosen.type == "mps" and not torch.backends.mps.is_available():
+        raise ValueError("PyTorch sees no Apple GPU")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    return torch.empty(0, device=chosen).device
+
+
 def processor_name() -> str:
     """PyTorch knows no name for some, as in a virtual machine on Arm."""
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())

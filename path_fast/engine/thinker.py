@@ -2,13 +2,15 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import reference
 from ..reference import State
-from ..reference.blocks import inner_size
+from ..reference.blocks import Linear, inner_size
 from .backends import BACKENDS, Backend, Choice, Options, Request, Sizes, choose
-from .bypass import bypassed_in_network
+from .bypass import bypassed, bypassed_in_network
+from .session import Heads, Session
 
 
 class Thinker(reference.Thinker):
@@ -75,3 +77,15 @@ class Thinker(reference.Thinker):
         )
         self.last_backend = choice  # only to be shown: another thread may replace it at any time
         return BACKENDS[choice.name if choice.name == "reference" or c.shape[0] else "reference"]
+
+
+def open_session(thinker: reference.Thinker, like: Tensor, heads: Heads) -> Session:
+    """A backend's own does not call the Thinker, so a subclass, a hook or autocast gets the plain one, which does."""
+    like = like.new_empty(1, *like.shape[1:])
+    thinker._check_input(like, None)
+    if type(thinker) is not Thinker or type(thinker.lm_head) is not Linear or torch.is_autocast_enabled("cpu"):
+        return Session(thinker, like, heads)
+    modules = (each for each in (thinker, heads.dead_end) if isinstance(each, torch.nn.Module))
+    if any(bypassed(each, "thinker", lambda *_: True) for each in modules):
+        return Session(thinker, like, heads)
+    return thinker._choose(like, options := thinker._options()).session(thinker, like, heads, options)

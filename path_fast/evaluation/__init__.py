@@ -1,14 +1,16 @@
 """Marking a model, with intervals."""
 
-from .answers import Answerer, Candidates, Trajectory
-from .marking import CHECKED, evaluate, grouped, over_tries
+from .answers import Answerer, Attempts, Candidates, Hints, Trajectory
+from .marking import CHECKED, evaluate, grouped, over_tries, report
 from .statistics import Estimate, difference, estimate, profiles, reported, summarise
 
 __all__ = [
     "CHECKED",
     "Answerer",
+    "Attempts",
     "Candidates",
     "Estimate",
+    "Hints",
     "Trajectory",
     "difference",
     "estimate",
@@ -16,6 +18,7 @@ __all__ = [
     "grouped",
     "over_tries",
     "profiles",
+    "report",
     "reported",
     "summarise",
 ]

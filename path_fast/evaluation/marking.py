@@ -3,35 +3,65 @@
 import functools
 import re
 import zlib
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from .._world import World
 from ..tasks import Exam
-from .answers import Answerer, Candidates, Trajectory
-from .statistics import BY_STEP
+from .answers import Answerer, Batch, Candidates, Trajectory
+from .statistics import BY_STEP, profiles, reported
 
 CHECKED = "rule_checked_accuracy"
 
 
 @torch.no_grad()
 def evaluate(
-    exam: Exam, answer: Answerer, count: int, batch: int, seed: int = 0, quiet: bool = True
+    exam: Exam, answer: Answerer, count: int, batch: int, seed: int = 0, quiet: bool = True, world: World | None = None
 ) -> dict[str, Tensor]:
     """The marks of the first `count` puzzles. Each has noise of its own, so `batch` and `count` do not move them.
 
     A Thinker's random starts and noisy updates are the exception: they are drawn for a whole batch.
     """
-    marks = []
-    torch.manual_seed(seed)
-    with tqdm(total=min(count, exam.size), unit="puzzle", leave=False, disable=quiet or None) as bar:
-        for numbers in torch.arange(min(count, exam.size)).split(batch):
-            generators = [torch.Generator().manual_seed(zlib.crc32(f"{seed} {n}".encode())) for n in numbers.tolist()]
-            marks.append(_mark(exam, numbers, answer(torch.stack([*map(exam.puzzle, numbers.tolist())]), generators)))
-            bar.update(len(numbers))
+    unmarked, world, marks = deque[Tensor](), world or World(torch.device("cpu")), []
+
+    def shown(numbers: Tensor) -> Batch:
+        unmarked.append(numbers)
+        torch.manual_seed(seed)
+        generators = [torch.Generator().manual_seed(zlib.crc32(f"{seed} {n}".encode())) for n in numbers.tolist()]
+        return torch.stack([*map(exam.puzzle, numbers.tolist())]), generators
+
+    def marked(batches: Iterator[Tensor]) -> Iterator[dict[str, Tensor]]:
+        return (_mark(exam, unmarked.popleft(), made.answers) for made in answer.stream(map(shown, batches)))
+
+    with tqdm(total=min(count, exam.size), unit="puzzle", leave=False, disable=quiet or not world.leads or None) as bar:
+        for part in world.shared(marked, torch.arange(min(count, exam.size)).split(batch)):
+            marks.append(part)
+            bar.update(len(part["puzzle_accuracy"]))
     return {name: torch.cat([part[name] for part in marks]) for name in marks[0]}
+
+
+def report(
+    exam: Exam, answer: Answerer, count: int, batch: int, seeds: Sequence[int], check: bool, world: World
+) -> dict[str, Any]:
+    """Each further seed is one more try, which adds marks of its own to those of the first."""
+    tries = [evaluate(exam, answer, count, batch, seed, False, world) for seed in seeds]
+    for marks in tries:
+        checked = marks.pop(CHECKED, marks["puzzle_accuracy"])
+        marks |= {CHECKED: checked} if check else {}
+    marks = tries[0] | (over_tries(exam, tries) if len(tries) > 1 else {})
+    groups = grouped(exam, marks).items()
+    return {
+        "split": exam.name,
+        "split_size": exam.size,
+        **reported(marks),
+        "groups": {by: {group: reported(part) for group, part in parts.items()} for by, parts in groups},
+        "profiles": profiles(marks),
+    }
 
 
 def _mark(exam: Exam, numbers: Tensor, given: Tensor | Candidates | Trajectory) -> dict[str, Tensor]:

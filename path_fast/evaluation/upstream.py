@@ -1,6 +1,7 @@
 """Any TRM on a data set folder, by the metrics that TRM's and HRM's own evaluation reports."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from .._world import World
 from ..interop import TRM
 from ..tasks.protocol import Split
 from ..tasks.symbols.dataset import Metadata, marks, read_split, require_labels
@@ -16,33 +18,42 @@ from .statistics import reported
 
 
 @torch.no_grad()
-def score(model: TRM, folder: Path, split: Split, limit: int | None, batch: int, n_sup: int | None) -> dict[str, Any]:
+def score(
+    model: TRM, folder: Path, split: Split, limit: int | None, batch: int, n_sup: int | None, world: World | None = None
+) -> dict[str, Any]:
     """As upstream does, it runs every supervision step, and leaves out an example none of whose labels count."""
     subsets, device = read_split(folder, split), model.embed_tokens.device
     _require_fit(model, subsets[0].metadata)
     require_labels(subsets)
     ballot, by_set = Ballot.for_folder(folder, subsets[0].metadata), defaultdict[str, list[dict[str, Tensor]]](list)
     size = sum(len(subset.inputs) for subset in subsets)
-    with tqdm(total=(left := min(size, limit or size)), unit="example", leave=False, disable=None) as bar:
-        for subset in subsets:
+    world, total = world or World(device), min(size, limit or size)
+
+    def parts(left: int) -> Iterator[tuple[int, slice]]:
+        for number, subset in enumerate(subsets):
             left -= (count := min(left, len(subset.inputs)))
-            for start in range(0, count, batch):
-                ids, inputs, labels = subset.read(slice(start, min(count, start + batch)))
-                out = model(inputs.to(device), n_sup=n_sup, puzzle_ids=ids.to(device))
-                answers, q_halt = out.logits.argmax(2).cpu(), out.q_halt.cpu()
-                exact, share = marks(labels, answers).values()
-                found = {"exact_accuracy": exact, "accuracy": share, "q_halt_accuracy": (q_halt >= 0) == exact}
-                by_set[Path(subset.name).name].append({name: each[~share.isnan()] for name, each in found.items()})
-                if ballot:
-                    ballot.add(ids, inputs, labels, answers, q_halt)
-                bar.update(len(ids))
+            yield from ((number, slice(start, min(count, start + batch))) for start in range(0, count, batch))
+
+    def answered(part: tuple[int, slice]) -> tuple[Any, ...]:
+        ids, inputs, labels = subsets[part[0]].read(part[1])
+        out = model(inputs.to(device), n_sup=n_sup, puzzle_ids=ids.to(device))
+        return subsets[part[0]].name, ids, inputs, labels, out.logits.argmax(2).cpu(), out.q_halt.cpu()
+
+    with tqdm(total=total, unit="example", leave=False, disable=not world.leads or None) as bar:
+        for subset, ids, inputs, labels, answers, q_halt in world.shared(lambda own: map(answered, own), parts(total)):
+            exact, share = marks(labels, answers).values()
+            found = {"exact_accuracy": exact, "accuracy": share, "q_halt_accuracy": (q_halt >= 0) == exact}
+            by_set[Path(subset).name].append({name: each[~share.isnan()] for name, each in found.items()})
+            if ballot:
+                ballot.add(ids, inputs, labels, answers, q_halt)
+            bar.update(len(ids))
     result = {"split": f"{folder.resolve().name} ({split})", "split_size": size}
     result |= reported(_joined([part for parts in by_set.values() for part in parts]))
     if ballot:
         tasks = reported(ballot.marks())
         result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"], "rules": RULES}
     groups = {"set": {name: reported(_joined(parts)) for name, parts in by_set.items()}} if len(by_set) > 1 else {}
-    return result | {"groups": groups, "profiles": {}, "steps": out.steps}
+    return result | {"groups": groups, "profiles": {}, "steps": n_sup or model.thinker.n_sup}
 
 
 def _joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:

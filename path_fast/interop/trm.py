@@ -16,11 +16,12 @@ from .. import reference
 from .._files import latest, writing
 from ..engine import Thinker
 from ..engine.breadth import Convergence, Starts, scattered, widened
+from ..engine.session import Heads
 from ..reference.thinker import depth_of, require_positive
 from ..reference.trm import TRMOutput
 from ..reference.weight_files import checksums, metadata_of, read_checked
 from ..reference.weights import CheckpointError, fill, reading
-from ..search import Limits, Rollouts, by_halting, run
+from ..search import Rollouts, run
 from .stored import File
 
 FORMAT, FORMAT_VERSION = "path_fast.TRM", 1
@@ -78,15 +79,15 @@ class TRM(reference.TRM):
                 ]
 
             own_seed = zlib.crc32(puzzle.long().cpu().numpy().tobytes(), seed)
-            return Rollouts(self.thinker, c, Limits(budget), own_seed, clue_tokens, self.prefix_len)
+            return Rollouts(c, own_seed, clue_tokens, budget)
 
         def q_halt(y: Tensor) -> Tensor:
             return self.q_head(y[:, 0].to(self.q_head.weight.dtype))[:, 0]
 
         ids = [None] * len(inputs) if puzzle_ids is None else puzzle_ids
-        searchers = list(map(searcher, inputs, self.embed(inputs, puzzle_ids), ids))
-        (found,) = run(self.thinker, [(None, searchers)], functools.partial(by_halting, q_halt))
-        return SearchOutput(found.logits.view(*inputs.shape, self.vocab_size), found.steps, found.guesses)
+        c, heads = self.embed(inputs, puzzle_ids), Heads(halting=q_halt, skipped=self.prefix_len)
+        (found,) = run(self.thinker, c, heads, [(None, [*map(searcher, inputs, c, ids)])])
+        return SearchOutput(found.logits.to(c).view(*inputs.shape, self.vocab_size), found.steps, found.guesses)
 
     def save(self, file: File, *, dtype: torch.dtype | None = None, overwrite: bool = False) -> None:
         """Write settings and weights, the latter rounded to `dtype` if there is one. A failed write changes nothing."""

@@ -33,7 +33,8 @@ class Encoder(nn.Module):
         self.narrow = nn.Conv2d(widths[-1], widths[0], 3, padding=1)
         self.norm = nn.GroupNorm(32, widths[0])
         self.proj = nn.Linear(widths[0], hidden_size)
-        nn.init.normal_(self.proj.weight, std=(hidden_size * widths[0]) ** -0.5)
+        if not self.proj.weight.is_meta:  # there it would import torch.compile, which takes a second
+            nn.init.normal_(self.proj.weight, std=(hidden_size * widths[0]) ** -0.5)
         nn.init.zeros_(self.proj.bias)
         self.positions = nn.Parameter(torch.zeros(grid * grid, hidden_size)) if positions else None
         self.timestep_mlp = TimestepMLP(hidden_size) if timestep else None

@@ -11,10 +11,10 @@ from torch.utils import _pytree as pytree
 from ..engine.backends import BACKENDS, Choice, Options, Request, choose
 from ..engine.canvas import PARTS, Canvas
 from ..engine.errors import SlowPathWarning
-from .steering import Steering
+from .modules import SteeringModules
 
 
-def plain_canvas(steering: Steering, painter: Any, scheduler: Any, conditions: Mapping[str, Any]) -> Canvas:
+def plain_canvas(steering: SteeringModules, painter: Any, scheduler: Any, conditions: Mapping[str, Any]) -> Canvas:
     like = next((painter or steering).parameters())
 
     def placed(tensor: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
 """The denoising loop: reference/sampler.py, less the work that cannot change the result."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from diffusers import DDIMScheduler, DDPMScheduler
 from torch import Tensor
 
 from ..engine.canvas import Canvas
@@ -24,15 +23,33 @@ class Moment(NamedTuple):
     x_t: Tensor  # what it left
 
 
+def noise_from(generator: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
+    """In fp32. As in diffusers it is drawn where its generator is, so that one on the CPU serves every device alike."""
+    if isinstance(generator, list) and generator:
+        return torch.cat([noise_from(one, (1, *shape[1:]), one.device) for one in generator]).to(device)
+    one = None if isinstance(generator, list) else generator
+    return torch.randn(*shape, generator=one, device=one.device if one else device, dtype=torch.float32).to(device)
+
+
+def sampler_of(scheduler: Any) -> str | None:
+    """By the names of its classes, which takes no import of diffusers."""
+    samplers = {"DDIMScheduler": "ddim", "DDPMScheduler": "ddpm"}
+    return next((samplers[kind.__name__] for kind in type(scheduler).__mro__ if kind.__name__ in samplers), None)
+
+
 def as_sampler(scheduler: Any, sampler: str) -> Any:
     """The same noise schedule, sampled by "ddim" or by "ddpm"."""
-    if sampler == "ddim":
-        return scheduler if isinstance(scheduler, DDIMScheduler) else ddim_from(scheduler.config)
-    return scheduler if isinstance(scheduler, DDPMScheduler) else DDPMScheduler.from_config(scheduler.config)
+    if sampler_of(scheduler) == sampler:
+        return scheduler
+    from diffusers import DDPMScheduler
+
+    return ddim_from(scheduler.config) if sampler == "ddim" else DDPMScheduler.from_config(scheduler.config)
 
 
 def ddim_from(config: Mapping[str, Any]) -> Any:
     """DDIM lacks some of DDPM's schedules, such as "sigmoid", and gets those as a list of betas."""
+    from diffusers import DDIMScheduler, DDPMScheduler
+
     try:
         return DDIMScheduler.from_config(config)
     except NotImplementedError:
@@ -42,7 +59,7 @@ def ddim_from(config: Mapping[str, Any]) -> Any:
 
 def scheduler_for(shared: Any, steps: int, with_variance: bool) -> Any:
     """A copy with the timesteps of one solve, so that threads may share a pipeline."""
-    if not isinstance(shared, DDIMScheduler | DDPMScheduler):
+    if sampler_of(shared) is None:
         raise TypeError(f"the scheduler must be DDIM or DDPM, got {type(shared).__name__}")
     if _reads_variance(shared) and not with_variance:
         raise ValueError(f"variance_type={shared.config.variance_type!r} needs a Painter that also predicts a variance")
@@ -61,7 +78,7 @@ def space_timesteps(scheduler: Any, steps: int) -> None:
 
 
 def _reads_variance(scheduler: Any) -> bool:
-    return isinstance(scheduler, DDPMScheduler) and scheduler.config.variance_type in ("learned", "learned_range")
+    return sampler_of(scheduler) == "ddpm" and scheduler.config.variance_type in ("learned", "learned_range")
 
 
 def denoise(

@@ -3,22 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from diffusers.utils.torch_utils import is_compiled_module
-
 from ..reference.couplings import ChannelAdapter
 from ..reference.painter import is_conditional
 
 
 def check_ready(steering: Any, painter: Any, conditions: Mapping[str, Any]) -> None:
     """Before each solve, since any part may have been assigned or moved since the last."""
-    if is_compiled_module(steering) or is_compiled_module(painter):
+    if hasattr(steering, "_orig_mod") or hasattr(painter, "_orig_mod"):
         raise TypeError("the pipeline calls the layers of its parts itself, so it takes no torch.compile wrapper")
     check_fit(steering, painter)
-    weight = next(steering.encoder.parameters())
-    if painter is not None and (weight.device, weight.dtype) != (painter.device, painter.dtype):
+    weight, theirs = (next(part.parameters()) for part in (steering.encoder, painter or steering.encoder))
+    if (weight.device, weight.dtype) != (theirs.device, theirs.dtype):
         raise ValueError(
-            f"the steering is {weight.dtype} on {weight.device}, and the Painter {painter.dtype} on "
-            f"{painter.device}: call pipe.to(device, dtype)"
+            f"the steering is {weight.dtype} on {weight.device}, and the Painter {theirs.dtype} on "
+            f"{theirs.device}: call pipe.to(device, dtype)"
         )
     needs_text = is_conditional(painter) and not steering.config.objects  # scenes are trained without
     if needs_text and "encoder_hidden_states" not in conditions:

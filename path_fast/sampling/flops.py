@@ -5,13 +5,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
-from torch.utils.flop_counter import FlopCounterMode
 
 from ..engine.flops import supervision_step_flops
 from ..reference import painter
 from ..reference.couplings import Coupling
+from .modules import SteeringModules
 from .schedule import Schedule, null_thinks
-from .steering import Steering
 
 Result = TypeVar("Result")
 
@@ -33,7 +32,7 @@ class PartFlops(NamedTuple):
     ascend: int
 
 
-def count_parts(steering: Steering, unet: Any, conditions: painter.Conditions | None = None) -> PartFlops:
+def count_parts(steering: SteeringModules, unet: Any, conditions: painter.Conditions | None = None) -> PartFlops:
     """Counted on weightless twins, so it takes no memory and does not depend on the backend."""
     if steering.config.hint is not None:
         raise ValueError("FLOPs are not counted for a model with a hint")
@@ -73,5 +72,7 @@ def _twin(model: Any) -> Any:
 
 
 def _count(function: Callable[..., Result], *args: Any) -> tuple[Result, int]:
+    from torch.utils.flop_counter import FlopCounterMode  # which may import Triton
+
     with FlopCounterMode(display=False) as counter:
         return function(*args), counter.get_total_flops()

@@ -6,17 +6,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import diffusers
 import torch
-from filelock import FileLock
 
 from .._files import latest, staging
 from ..reference.weight_files import add_checksums, read_json
 from ..reference.weights import reading
 from .parts import CLASSES, read_part, weight_files
-from .steering import Steering
 
-_INDEX = diffusers.DiffusionPipeline.config_name
+_INDEX = "model_index.json"
 _SETTINGS = ("guidance_scale", "schedule", "cpu_schedule")  # the index holds these itself
 # A save is written here whole, its index last, and then moves into place part by part. Until the index has left,
 # the parts that are still here are the ones to read, so a kill at any moment leaves the old model or the new.
@@ -24,9 +21,9 @@ _PENDING = ".new-save"
 
 
 def read_parts(
-    folder: Path, given: Mapping[str, Any], dtype: torch.dtype | None, variant: str | None
+    folder: Path, given: Mapping[str, Any], dtype: torch.dtype | None, variant: str | None, classes: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The pipeline's arguments. Those that are `given` are not read."""
+    """The pipeline's arguments. Those that are `given` are not read. `classes` has one for each stored name."""
     if unknown := given.keys() - {*CLASSES, *_SETTINGS}:
         known = ", ".join(["dtype", "variant", *CLASSES, *_SETTINGS])
         raise TypeError(f"from_pretrained takes {known}, and no {min(unknown)}")
@@ -38,21 +35,31 @@ def read_parts(
     parts = {name: index[name] for name in _SETTINGS if name in index} | dict(given)
     for name in (name for name in CLASSES if name not in given):
         with reading(_newest(folder, _INDEX)):
-            kind = _class_of(name, index.get(name, [None])[-1])
+            kind = _class_of(name, index.get(name, [None])[-1], classes)
         parts[name] = None if kind is None else read_part(name, kind, _newest(folder, name), dtype, variant)
     return parts
+
+
+def read_configs(folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each part's class and settings. Both are empty where `read_parts` would find a fault, or no Painter."""
+    for part in CLASSES:
+        file = _newest(latest(folder), part) / f"{'scheduler_' * (part == 'scheduler')}config.json"
+        try:
+            yield str(read_index(latest(folder))[part][-1]), read_json(file)
+        except (OSError, ValueError, LookupError, TypeError):
+            yield "", {}
 
 
 def read_index(folder: Path) -> dict[str, Any]:
     return read_json(_newest(folder, _INDEX))
 
 
-def _class_of(part: str, name: str | None) -> Any:
+def _class_of(part: str, name: str | None, classes: Mapping[str, Any]) -> Any:
     if part == "painter" and name is None:
         return None
     if name not in CLASSES[part]:
         raise ValueError(f"its {part} is {name}, not {' or '.join(CLASSES[part])}")
-    return Steering if part == "steering" else getattr(diffusers, name)
+    return classes[str(name)]
 
 
 def _newest(folder: Path, name: str) -> Path:
@@ -82,6 +89,8 @@ def save_whole(folder: Path, write: Callable[[str], None], variant: str | None) 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
     """Saves to one folder take turns. One that fails leaves no empty folder of its own making."""
+    from filelock import FileLock
+
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(lock := folder / f"{_PENDING}.lock"):

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from diffusers.image_processor import VaeImageProcessor
 from PIL.Image import Image
 from torch import Tensor
 
 from .._pictures import as_shown
 from .denoise import Generators
-from .steering import Steering
+from .modules import SteeringModules
 
 Pictures = Tensor | Image | Sequence[Image]
 
 
-def puzzles_for(steering: Steering, given: Pictures) -> Tensor:
+def puzzles_for(steering: SteeringModules, given: Pictures) -> Tensor:
     shape = steering.puzzle_shape
     if steering.config.objects:
         if not (isinstance(given, Tensor) and given.shape[1:] == shape and given.isfinite().all()):
@@ -38,9 +38,9 @@ def _from_pil(given: Image | Sequence[Image], shape: tuple[int, ...]) -> Tensor:
             raise TypeError(f"puzzles are one tensor, or PIL pictures; got {type(picture).__name__}")
         if picture.size != shape[1:]:
             raise ValueError(f"pictures must be {shape[1]} × {shape[2]}, got {picture.width} × {picture.height}")
-    grey = shape[0] == 1
-    reader = VaeImageProcessor(False, do_normalize=False, do_convert_grayscale=grey, do_convert_rgb=not grey)
-    return reader.preprocess([*map(as_shown, pictures)]) if pictures else torch.empty(0, *shape)
+    mode = "L" if shape[0] == 1 else "RGB"
+    pixels = [np.atleast_3d(np.asarray(as_shown(picture).convert(mode))) for picture in pictures]
+    return torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2) / 255 if pictures else torch.empty(0, *shape)
 
 
 def check_generators(generator: Generators, puzzles: int) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from diffusers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFETENSORS_WEIGHTS_NAME, _add_variant
 from torch import nn
 
 from ..reference.weight_files import read_json, read_weights
@@ -23,9 +22,8 @@ CLASSES = {
 
 def weight_files(folder: Path, variant: str | None) -> tuple[Path, Path]:
     """The file of weights, and the index that may stand in for it."""
-    return folder / _add_variant(SAFETENSORS_WEIGHTS_NAME, variant), folder / _add_variant(
-        SAFE_WEIGHTS_INDEX_NAME, variant
-    )
+    stem, own = "diffusion_pytorch_model", "" if variant is None else f".{variant}"
+    return folder / f"{stem}{own}.safetensors", folder / f"{stem}.safetensors.index{own}.json"
 
 
 def read_part(name: str, kind: Any, folder: Path, dtype: torch.dtype | None, variant: str | None) -> Any:

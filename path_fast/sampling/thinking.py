@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from diffusers.utils.torch_utils import randn_tensor
 from torch import Tensor
 
 from ..engine import Thinker
 from ..engine.breadth import Convergence, scattered
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
+from ..engine.session import Heads
 from ..reference import State, ThinkerOutput
-from ..search import ClueTokens, Glimpse, Limits, Rollouts, Searcher, Tree, by_softmax, run
+from ..search import ClueTokens, Glimpse, Rollouts, Searcher, Settling, Tree, run
 from .clue_tokens import clue_tokens
-from .denoise import Generators, Steer, moments
+from .denoise import Generators, Steer, moments, noise_from
+from .modules import SteeringModules
 from .null_cache import think_once
 from .schedule import Adaptive, Schedule, Search, null_thinks
-from .settle import failing_last, settle
-from .steering import Steering
 
 Think = Callable[[Tensor, State | None, int], ThinkerOutput]
 
@@ -38,7 +38,7 @@ class Steered(NamedTuple):
     steps: Tensor  # supervision steps, for each puzzle
     guesses: Tensor | None = None
     logits: Tensor | None = None
-    clues: Tensor | None = None  # these are `PaThOutput`'s
+    clues: Tensor | None = None  # these are `Painted`'s
     reread: Tensor | None = None
 
 
@@ -91,7 +91,7 @@ class ThinkingAhead:
 
     def __init__(
         self,
-        steering: Steering,
+        steering: SteeringModules,
         open_canvas: Callable[[int], AbstractContextManager[Canvas]],
         scheduler: Any,
         guidance: float,
@@ -99,11 +99,14 @@ class ThinkingAhead:
         self.steering, self.thinker, self.open_canvas = steering, steering.thinker, open_canvas
         self.scheduler, self.guidance = scheduler, guidance
         self._null_logits: list[Tensor] = []
+        self._like = next(steering.encoder.parameters()).new_empty(0, steering.encoder.length, self.thinker.hidden_size)
 
     def adaptively(self, jobs: Iterable[Job], schedule: Adaptive) -> Iterator[Steered]:
-        arrivals = ((job, self._tokens(job)) for job in jobs)
-        for job, logits, steps in failing_last(lambda each: settle(self.thinker, each, schedule), arrivals):
-            yield self.steered(job, logits, steps)
+        arrivals = (
+            (job, [Settling(c, schedule.max_n_sup, schedule.tolerance) for c in self._tokens(job)]) for job in jobs
+        )
+        for found in run(self.thinker, self._like, Heads(), arrivals):
+            yield self.steered(found.tag, found.logits.to(self._like), found.steps)
 
     def steered(self, job: Job, logits: Tensor, steps: Tensor) -> Steered:
         return Steered(job, functools.partial(self._steer, job, logits), steps)
@@ -112,40 +115,44 @@ class ThinkingAhead:
         self,
         jobs: Iterable[Job],
         schedule: Search,
-        finished: Callable[[Tensor], Tensor],
-        watch: Callable[[Glimpse], object],
+        watch: Callable[[Glimpse], object] | None,
     ) -> Iterator[Steered]:
-        """`finished` brings pictures to the range of puzzles."""
         config, encoder = self.steering.config, self.steering.encoder
         if config.objects or config.hint is not None or config.out_features < 2:
             raise ValueError("a search needs pictures as puzzles, no hint, and at least two outputs to choose between")
-        limits = Limits(schedule.budget, schedule.guesses, schedule.confidence, schedule.solvable)
-        head, painted = self.steering.dead_end_head, self._painted_clues(finished)
+        head, painted = self.steering.dead_end_head, self._painted_clues()
         # Only training to search makes the Thinker's outputs mean the encoder's codes, as a tree needs them to.
         head = head if head is not None and head.is_trained else None
 
         def searchers(job: Job) -> list[Searcher]:
-            if head is not None:
+            if head is not None and len(job.noise):
+                readings, grounds = encoder.read(job.puzzles)
                 return [
-                    Tree(self.thinker, reading, functools.partial(encoder.embed, grounds=grounds), limits)
-                    for reading, grounds in zip(*encoder.read(job.puzzles), strict=True)
+                    Tree(*each, schedule.budget, schedule.confidence, schedule.solvable)
+                    for each in zip(readings.float().numpy(force=True), grounds.numpy(force=True), strict=True)
                 ]
             seeds = (zlib.crc32(noise.numpy().tobytes()) for noise in job.noise.cpu())
             return [
-                Rollouts(self.thinker, c, limits, seed, painted)
+                Rollouts(c, seed, painted, schedule.budget, schedule.guesses, schedule.confidence)
                 for c, seed in zip(self._tokens(job), seeds, strict=True)
             ]
 
-        readout, arrivals = functools.partial(by_softmax, head), ((job, searchers(job)) for job in jobs)
-        for found in failing_last(lambda each: run(self.thinker, each, readout, watch), arrivals):
-            logits = found.logits
+        def embed(given: list[Any]) -> Tensor:
+            codes, grounds = torch.from_numpy(np.array(given)).to(self._like.device).unbind(1)
+            return encoder.embed(codes % (encoder.codes + 1), grounds)
+
+        arrivals = ((job, searchers(job)) for job in jobs)
+        for found in run(
+            self.thinker, self._like, Heads(head), arrivals, torch.stack if head is None else embed, watch
+        ):
+            logits = found.logits.to(self._like)
             steered = self.steered(found.tag, logits, found.steps)._replace(guesses=found.guesses, logits=logits)
-            if trees := [each for each in found.searchers if isinstance(each, Tree)]:
-                clues, first = torch.stack([torch.stack([tree.clues, tree.reading.argmax(1)]) for tree in trees], dim=1)
-                steered = steered._replace(clues=clues != encoder.codes, reread=clues != first)
+            if read := [(each.clues, each.first_clues) for each in found.searchers if isinstance(each, Tree)]:
+                clues, first = torch.from_numpy(np.array(read)).unbind(1)
+                steered = steered._replace(clues=clues >= 0, reread=clues != first)
             yield steered
 
-    def _painted_clues(self, finished: Callable[[Tensor], Tensor]) -> ClueTokens:
+    def _painted_clues(self) -> ClueTokens:
         head = self.thinker.lm_head.weight
 
         def paint_and_encode(logits: Tensor) -> Tensor:
@@ -154,15 +161,15 @@ class ThinkingAhead:
             job = Job(noise.to(head.dtype), noise, None)  # the null branch takes only its shape
             steer = functools.partial(self._steer, job, logits.to(head))
             with self.open_canvas(len(noise)) as canvas:
-                pictures = finished(next(moments(canvas, steer, self.scheduler, noise, self.guidance, dice)).clean)
-            return self._tokens(job._replace(puzzles=pictures.to(head.dtype)))
+                clean = next(moments(canvas, steer, self.scheduler, noise, self.guidance, dice)).clean
+            return self._tokens(job._replace(puzzles=self.steering.finished(clean).to(head.dtype)))
 
         table = functools.partial(clue_tokens, paint_and_encode, self.steering.encoder.length, len(head))
         return functools.lru_cache(maxsize=8)(table)
 
     def _tokens(self, job: Job) -> Tensor:
         if len(job.noise) == 0:
-            return job.puzzles.new_empty(0, 1, self.thinker.hidden_size)
+            return self._like
         first_t = self.scheduler.timesteps[:1].to(job.noise.device)
         with self.open_canvas(len(job.noise)) as canvas:
             return _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), first_t)
@@ -184,7 +191,7 @@ def _encode(canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor) -> Te
         puzzles, x_t = (torch.zeros_like(rows if noisy else rows[:1]) for rows in (puzzles, x_t))
     with span("encoder"):
         if canvas.hint is not None:
-            noise = randn_tensor(x_t.shape, job.generator, x_t.device, torch.float32) if noisy else x_t
+            noise = noise_from(job.generator, x_t.shape, x_t.device) if noisy else x_t
             x_t = canvas.hint(x_t, t, noise)
         return canvas.encode(puzzles, x_t, t)
 

@@ -1,12 +1,11 @@
-"""Where to guess."""
+"""Where to guess. Training asks with tensors, and a search with arrays."""
 
-from torch import Tensor
+from typing import Any
 
 
-def merit_of_guess(belief: Tensor, is_open: Tensor, jitter: Tensor | float, doubtful: float = 0.9) -> Tensor:
-    """For each token of (..., tokens, outputs); −1 unless it is open and its likeliest output is below `doubtful`.
+def merit_of_guess(likeliest: Any, runner_up: Any, is_open: Any, jitter: Any, doubtful: float = 0.9) -> Any:
+    """For each token, from its two largest probabilities; −1 unless it is open and the first is below `doubtful`.
 
     The best is most nearly a toss of a coin: two outputs hold its mass, and evenly. Either answer then tells the most.
     """
-    likeliest, runner_up = belief.topk(2).values.unbind(-1)
-    return (likeliest + 2 * runner_up + jitter).masked_fill(~is_open | (likeliest >= doubtful), -1)
+    return (likeliest + 2 * runner_up + jitter + 1) * (is_open & (likeliest < doubtful)) - 1

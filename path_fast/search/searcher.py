@@ -1,86 +1,111 @@
-"""One puzzle's search, as a coroutine that asks for turns of thinking. Many of them can then share a batch."""
+"""One puzzle's policy, as a coroutine that asks for thinks. Each says when it is to end, so that many share a batch."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from ..reference import State, Thinker
+from ..engine.session import Session, Slot
 
 ROUNDS_A_TURN = 2  # after one, a guess has not spread far enough to choose the next
 
 
-class Limits(NamedTuple):
-    """`path_fast.Search` describes them."""
+class Until(NamedTuple):
+    """A think ends with the first turn that meets any of these."""
 
-    budget: int
-    guesses: int = 6
-    confidence: float = 0.9
-    solvable: bool = False
+    turns: float = 1
+    alarm: float = math.inf  # the log-odds of a dead end are above it,
+    cleared: float = -math.inf  # or below this
+    tolerance: float = 0  # no token of y has moved by so much
+    confidence: float = math.inf  # it is surer than this of an answer that keeps what is given, and sees no dead end
+    repeats: float = 0  # for that, the answer must also have stood for so many turns before
+    stalls_from: float = math.inf  # from this turn on: it is not sure, and the turn has hardly lessened its doubt
+
+
+class Request(NamedTuple):
+    c: Any  # (tokens, hidden), or what the batch's `embed` makes that of
+    state: Slot
+    until: Until = Until()
+    given: Any = -1  # (tokens,) outputs that an answer has to keep, and −1 elsewhere
+    guessed: np.ndarray | None = None  # which of them are guesses, for those who watch
 
 
 class Thought(NamedTuple):
-    logits: Tensor  # (tokens, outputs)
-    belief: Tensor  # as probabilities, on the CPU
-    answer: Tensor  # its likeliest outputs
+    """A row of the `Readout` with which a think has ended."""
+
+    logits: np.ndarray
+    answer: np.ndarray
+    likeliest: np.ndarray
+    runner_up: np.ndarray
+    dead_end: float
     confidence: float
-    state: State
-    dead_end: float  # in log-odds; −inf without a head for it
+    is_confirmed: bool  # it has ended by `Until.confidence`
+    turns: int
+    state: Slot
 
 
-class Glimpse(NamedTuple):
-    """A search in progress."""
-
-    puzzle: int  # counted from 0 over all batches
-    logits: Tensor  # (tokens, outputs): the latest belief
-    guessed: Tensor  # (tokens,): which of them that belief takes on trust
-    steps: int
-    guesses: int
-
-
-Request = tuple[Tensor, State]  # what to think about, and from where
-Turns = Generator[Request, Thought, None]
-
-
-def rounds_a_turn(thinker: Thinker) -> int:
-    return min(ROUNDS_A_TURN, thinker.h_cycles)
+Turns = Generator[list[Request], list[Thought], None]
 
 
 class Searcher(ABC):
-    """`request` is its next turn of thinking, or None when it has ended. `logits` is its best answer so far."""
+    """`requests` are its next thinks, which run side by side, and none when it has ended. `logits` is its answer."""
 
-    logits: Tensor
-    skipped = 0  # tokens before the puzzle's own, which have no belief
+    logits: np.ndarray
+    session: Session
+    rounds_a_turn = ROUNDS_A_TURN  # or a supervision step, if that has fewer
 
-    def __init__(self, thinker: Thinker, c: Tensor, limits: Limits, seed: int) -> None:
-        self.c, self.limits, self.dice = c, limits, torch.Generator().manual_seed(seed)
-        self.start = State(*(part[0] for part in thinker.initial_state(c[None])))
-        self.guessed = torch.zeros(len(c) - self.skipped, dtype=torch.bool)
-        self.turns = self.guesses = 0
-        self._rounds, self._h_cycles = rounds_a_turn(thinker), thinker.h_cycles
-        self.most_turns = limits.budget * self._h_cycles // self._rounds
-        self._turns = self._search()
-        self.request: Request | None = next(self._turns)
+    def __init__(self, budget: int) -> None:
+        """`budget` is in supervision steps."""
+        self.budget, self.turns, self.guesses = budget, 0, 0
+        self.requests: list[Request] = []
+
+    def begin(self, session: Session) -> None:
+        self.session, self._h_cycles = session, session.thinker.h_cycles
+        self.rounds = min(self.rounds_a_turn, self._h_cycles)
+        self.most_turns, self._search = self.budget * self._h_cycles // self.rounds, self._turns()
+        self._ask(next(self._search))
 
     @property
     def steps(self) -> int:
-        return -(-self.turns * self._rounds // self._h_cycles)
+        return self.steps_after(self.turns)
 
-    def receive(self, thought: Thought) -> None:
-        self.turns += 1
+    def steps_after(self, turns: int) -> int:
+        return turns and -(-turns * self.rounds // self._h_cycles)
+
+    def receive(self, thoughts: list[Thought]) -> None:
+        self.turns += sum(thought.turns for thought in thoughts)
         try:
-            request = self._turns.send(thought)
+            self._ask(self._search.send(thoughts))
         except StopIteration:
-            request = None
-        self.request = request if self.turns < self.most_turns else None
-        if self.request is None:
-            self._turns.close()  # it may wait long for an earlier puzzle, and need not keep its thoughts
+            self.requests = []
+        if not self.requests:  # it may wait long for an earlier puzzle, and need keep neither slots nor readouts
+            self._search.close()
+            self.logits = self.logits.copy()
 
-    def confirms(self, later: Thought, earlier: Thought) -> bool:
-        return later.confidence > self.limits.confidence and torch.equal(later.answer, earlier.answer)
+    def _ask(self, requests: list[Request]) -> None:
+        share = (self.most_turns - self.turns) // len(requests)
+        self.requests = [
+            each if each.until.turns <= share else each._replace(until=each.until._replace(turns=share))
+            for each in (requests if share else ())
+        ]
 
     @abstractmethod
-    def _search(self) -> Turns:
+    def _turns(self) -> Turns:
         """It is dropped at any `yield` once the budget is spent."""
+
+
+class Settling(Searcher):
+    """No search: one think, until its state has stopped moving."""
+
+    rounds_a_turn = 2**31
+
+    def __init__(self, c: Tensor, budget: int, tolerance: float) -> None:
+        super().__init__(budget)
+        self.c, self.until = c, Until(math.inf, tolerance=tolerance)
+
+    def _turns(self) -> Turns:
+        (thought,) = yield [Request(self.c, self.session.start(), self.until)]
+        self.logits = thought.logits

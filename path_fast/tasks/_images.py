@@ -2,9 +2,10 @@
 
 import math
 import os
+import sys
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -32,8 +33,20 @@ def is_picture(path: str | os.PathLike[str]) -> bool:
     return True
 
 
+def pictures_in(folder: Path) -> list[Path]:
+    """By name. What else it holds is told of."""
+    entries = sorted(folder.iterdir())
+    found = [file for file in entries if file.name[0] != "." and is_picture(file)]
+    if not found:
+        raise DataError(f"{folder} has no pictures")
+    for entry in sorted({*entries} - {*found}):
+        cause = "a folder" if entry.is_dir() else "hidden" if entry.name[0] == "." else "not a picture"
+        print(f"{entry} is passed over: it is {cause}", file=sys.stderr)
+    return found
+
+
 def open_picture(
-    source: str | os.PathLike[str] | IO[bytes],
+    source: Any,
     name: object,
     most_pixels: int | None = None,
     shrink_to: int | None = None,
@@ -89,3 +102,10 @@ def to_picture(image: Tensor) -> Image.Image:
     """From (channels, height, width) in [0, 1]."""
     pixels = image.detach().cpu().float().nan_to_num().clamp(0, 1).mul(255).round().byte()
     return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+
+
+def to_pictures(images: Tensor) -> list[Image.Image]:
+    """From a user's (..., channels, height, width)."""
+    if not ((images >= 0) & (images <= 1)).all():
+        raise DataError(f"pixels must lie in [0, 1], got {images.min():.3g} to {images.max():.3g}")
+    return [*map(to_picture, images.reshape(-1, *images.shape[-3:]))]

@@ -1,4 +1,4 @@
-"""What the training loop and `path-fast eval` ask of a task."""
+"""What the training loop and a solver ask of a task."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,6 +15,7 @@ from .data import Data
 from .dice import Dice
 
 if TYPE_CHECKING:
+    from .answers import Format
     from .familiar import Familiar
 
 Split = Literal["train", "test"]
@@ -69,6 +70,10 @@ class Task(Plugin):
     def found_in(self, data: Data) -> dict[str, Any]:
         """Fields that a recipe has left for the data to show. A resumed run keeps what was found."""
         return {}
+
+    def format(self) -> "Format | None":
+        """How a solver reads and judges users' puzzles. Without one they are pictures, which it paints unjudged."""
+        return None
 
     def regions(self) -> Tensor:
         """(kinds, tokens) numbers of the regions that each token lies in, from which a position table can start."""
@@ -129,6 +134,11 @@ class SymbolTask(Task):
     def alphabet(self) -> str:
         """A character to draw for each token."""
         raise ValueError(f"the task {self.kind!r} does not say how its tokens are drawn")
+
+    def format(self) -> "Format":
+        from .formats import TokenFormat
+
+        return TokenFormat(self)
 
     def decode(self, logits: Tensor) -> Tensor:
         """(..., tokens, outputs) to answers."""

@@ -7,8 +7,8 @@ from typing import Any
 from tabulate import tabulate
 
 from ..evaluation.statistics import shown
-from .models import Effort
-from .record import Record
+from ..models import Effort
+from ..store.record import Record
 
 
 def card(record: Record) -> str:

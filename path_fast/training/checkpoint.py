@@ -13,10 +13,11 @@ from torch import Tensor
 
 from .._files import SCRATCH_PREFIX, staging
 from ..reference.weight_files import checksums, metadata_of, read_checked
+from ..store.record import Record, RunError
+from ..store.trained import CHECKPOINT
 from ..tasks import Data
-from .record import Record, RunError
 
-CHECKPOINT, _LOCK = "checkpoint.safetensors", ".lock"
+_LOCK = ".lock"
 
 
 class Checkpoint(NamedTuple):

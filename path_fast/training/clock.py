@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from .record import Position, RunError
+from ..store.record import Position, RunError
 
 _LEAST_SHARE = 0.005  # of the steps
 _RESERVE = 12  # seconds, for starting Python, the last exam and the last save

@@ -2,21 +2,21 @@
 
 import copy
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
 
 from .._files import SCRATCH_PREFIX, latest, replacing, staging
 from ..engine.devices import survives_bf16
-from ..interop.trm import FILE_NAME
+from ..models import Effort, Model
 from ..reference.weight_files import unsharded
+from ..store.record import Record
+from ..store.trained import RECORD, Trained
 from ..tasks.familiar import Familiar
 from .card import card
-from .migration import current_weights
-from .models import Effort, Model
-from .record import Record, RunError
 
-MODEL, RECORD, CARD = "model", "training.json", "README.md"
+CARD = "README.md"
 
 
 def export(model: Model, network: nn.Module, record: Record, folder: Path, familiar: Familiar | None = None) -> None:
@@ -54,25 +54,21 @@ def has_own_readme(folder: Path) -> bool:
         return True
 
 
-def locate(folder: Path) -> tuple[Path, Record | None]:
-    """The model in a run's folder, or `folder` itself. A pipeline that was saved by other means has no record."""
-    folder = inside if (inside := latest(folder / MODEL)).is_dir() else latest(folder)
-    if (folder / RECORD).is_file():
-        return folder, Record.parse((folder / RECORD).read_bytes(), folder / RECORD)
-    if not (folder / "model_index.json").is_file():
-        if folder.is_file() or (folder / FILE_NAME).is_file():
-            raise RunError(f"{folder} does not tell its task, as a run does; `solve --model` tries it on Sudoku")
-        raise RunError(f"{folder} holds neither a run nor a saved model")
-    return folder, None
+def check_card(trained: Trained, overwrite: bool) -> None:
+    if trained.record is None:
+        raise ValueError("--card needs a model that `path-fast train` made")
+    if has_own_readme(trained.folder) and not overwrite:
+        raise ValueError(f"{trained.folder / CARD} has been edited, and --card would replace it; add --overwrite")
 
 
-def fill(model: Model, network: nn.Module, folder: Path) -> None:
-    """Give `network` the weights in `folder`."""
-    stored, wanted = current_weights(model.read(folder)), network.state_dict()
-    if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
-        raise RunError(f"{folder}: {spoiled[0]} holds NaN or infinity")
-    for name in sorted(stored.keys() | wanted.keys()):
-        shapes = [tuple(side[name].shape) if name in side else "absent" for side in (stored, wanted)]
-        if shapes[0] != shapes[1] and not ("absent" in shapes and name.split(".")[0] in model.training_only):
-            raise RunError(f"{folder} does not fit the recipe: {name} is {shapes[0]} there, and {shapes[1]} here")
-    network.load_state_dict(stored, strict=False)
+def add_to_card(trained: Trained, result: dict[str, Any], overwrite: bool = False) -> None:
+    """An earlier result stays unless this one repeats it, or with `overwrite` has its split and effort."""
+    check_card(trained, overwrite)
+    assert trained.record is not None
+
+    def identity(each: dict[str, Any]) -> list[object]:
+        rest = () if overwrite else ("evaluated", "seed", "tries", "device", "dtype", "metrics")
+        return [each["split"], Effort(**each["effort"]), *map(each.get, rest)]
+
+    trained.record.results = [*(old for old in trained.record.results if identity(old) != identity(result)), result]
+    describe(trained.record, trained.folder)

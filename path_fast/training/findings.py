@@ -10,10 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from .._files import writing
+from ..models.grid_thinker import READ_ALIKE, GridThinker
 from ..tasks import Layout
 from ..tasks._images import to_picture
 from .log import say
-from .models.grid_thinker import READ_ALIKE, GridThinker
 from .survey import Survey, cells_at, mean_pictures
 
 SYMBOLS, GROUPS = "symbols.png", "groups.png"

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from ..models._unet import layout_of
+from ..models.grid_thinker import GridThinker
 from ..tasks import Data, Dice, Examples
-from .models._unet import layout_of
-from .models.grid_thinker import GridThinker
 from .recipe import Recipe, RecipeError, fields_of, load_recipe, with_fields
 from .survey import NoSymbolsError, Survey
 

@@ -9,17 +9,17 @@ from pathlib import Path
 import torch
 
 from .._shipped import located
+from .._world import joined
+from ..store.migration import current_recipe, current_weights, retired_stages
+from ..store.recipe import kinds_in
+from ..store.record import Invocation, Options, Position, Record, RunError
+from ..store.trained import CHECKPOINT, MODEL, Trained, fill, locate
 from ..tasks import Data
-from .checkpoint import CHECKPOINT, Checkpoint, claimed
-from .export import MODEL, fill, locate
+from .checkpoint import Checkpoint, claimed
 from .fitting import Material, fitted, sized
 from .log import say
 from .loop import Run
-from .migration import current_recipe, current_weights, retired_stages
-from .recipe import Recipe, Table, fields_of, kinds_in
-from .record import Invocation, Options, Position, Record, RunError
-from .trained import Trained
-from .world import joined
+from .recipe import Recipe, Table, fields_of
 
 # These may change when a run is resumed.
 _FREE_FIELDS = (
@@ -79,6 +79,8 @@ def train(
         options = options or Options()
         record = Record(recipe=recipe.table(), asked=asked, synthetic=data.synthetic, options=options)
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
+        if weights and earlier is None and not (weights / "model_index.json").is_file():
+            raise RunError(f"{weights} holds neither a run nor a saved pipeline")
         if earlier:
             record.invocations = earlier.invocations
             if checkpoint or (not earlier.complete and list(earlier.recipe["stages"]) == list(recipe.stages)):

@@ -12,24 +12,25 @@ from typing import Any
 
 import torch
 
+from .._world import World
 from ..engine import Thinker
 from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
+from ..models.grid_thinker import GridThinker
+from ..store.record import Position, Record, RunError
+from ..store.trained import MODEL
 from ..tasks import Data, Dice
 from ..tasks.familiar import Familiar
 from .checkpoint import Checkpoint
 from .clock import Clock, Segment
-from .export import MODEL, export
+from .export import export
 from .findings import Findings, best_share
 from .fitting import Material
 from .log import Log
-from .models.grid_thinker import GridThinker
 from .objectives import Setup
 from .recipe import Recipe, RecipeError, Stage
-from .record import Position, Record, RunError
 from .step import Step
 from .stopping import stop_requests
-from .world import World
 
 _WATCHED_SEARCH = 10_000  # supervision steps for all puzzles. The last exam of a stage gets four times as many
 _SEARCHED_AT_ONCE = 32

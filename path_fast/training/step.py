@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from .._world import World
 from ..engine.backends.gpu.graphs import capture, capture_stream
 from ..engine.devices import seed_device
 from ..engine.ranges import span
@@ -16,7 +17,6 @@ from .episodes import Episodes
 from .objectives import Setup
 from .optimizers import Average, Optimizer, flatten
 from .recipe import RecipeError, Stage
-from .world import World
 
 Work = Callable[[], None]
 

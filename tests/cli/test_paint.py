@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 
 import path_fast
 from path_fast._shipped import located
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data
 from path_fast.tasks._images import to_picture
-from path_fast.training.trained import Trained
 
 MINI = Path(path_fast.__file__).parent / "assets" / "sudoku-mini"
 
@@ -89,7 +89,7 @@ def test_a_picture_unlike_those_of_training_is_refused_and_holds_up_no_other(tmp
 
 def test_an_answer_with_one_wall_more_does_not_keep_its_maze():
     trained = Trained(located("maze-mini"))
-    familiar, (pair,) = trained.familiar(), trained.recipe.task.generate("test", range(1))
+    familiar, (pair,) = trained.familiar, trained.recipe.task.generate("test", range(1))
     puzzle, solution = torch.from_numpy(pair.pictures) / 255
     assert familiar.keeps(puzzle, solution)
     left, top = next(at for at in np.ndindex(5, 6) if solution[:, 8 * at[1] + 4, 8 * at[0] + 8].min() > 0.9)
@@ -107,6 +107,6 @@ def test_a_run_keeps_what_its_pictures_are_like_without_them(tmp_path):
     brief += ["--set=stages.adapter.steps=1", "--set=task={ pixels = 32, grid = 4 }"]
     train = ["train", "pictures-mini", f"--data={pairs}", f"--out={tmp_path / 'run'}", "--device=cpu", *brief]
     assert CliRunner().invoke(app, train).exit_code == 0
-    familiar = Trained(tmp_path / "run" / "model").familiar()
+    familiar = Trained(tmp_path / "run" / "model").familiar
     cells = torch.eye(4).repeat_interleave(8, 0).repeat_interleave(8, 1)[None]
     assert (familiar.why_unlike(cells), bool(familiar.why_unlike(cells.roll(4, 1)))) == (None, True)

@@ -23,10 +23,10 @@ import path_fast
 from path_fast import _files, settings
 from path_fast.reference.weight_files import CHECKSUMS, metadata_of
 from path_fast.sampling import Steering
+from path_fast.store.trained import Trained
 from path_fast.training.checkpoint import CHECKPOINT, Checkpoint
 from path_fast.training.clock import Clock
 from path_fast.training.export import export
-from path_fast.training.trained import Trained
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 SHORT = ("model.l_cycles=1", "stages.thinker.watch_every=0", "stages.painter.steps=0")

@@ -97,12 +97,12 @@ def test_each_verdict_comes_with_its_reason(page):
 
 
 def test_the_picture_that_is_judged_is_the_searchs_own():
-    from path_fast.demo.sudoku import Puzzle, Solver
+    from path_fast.demo.sudoku import Given, Show
 
-    solver = Solver(torch.device("cpu"))
+    solver = Show(torch.device("cpu"))
     solver._costs = lambda *_: []
     for puzzle in sudoku.generate(8, clues=25)[0]:
-        *_, last = solver.solve(Puzzle.typed(sudoku.to_text(puzzle)), solver.budget, threading.Event())
+        *_, last = solver.solve(Given.typed(sudoku.to_text(puzzle)), solver.budget, threading.Event())
         shown = torch.tensor(np.asarray(last.picture.resize((144, 144))))[None, None]
         assert last.status.startswith("Solved after")
         assert sudoku.is_solved(puzzle[None], sudoku.load_judge().read(shown))
@@ -132,7 +132,7 @@ def test_bad_input_gets_a_sentence_and_stays_text(page):
 
 def test_a_solve_can_be_stopped(page, monkeypatch):
     monkeypatch.setattr("path_fast.demo.sudoku.GLIMPSE_SECONDS", 0)
-    monkeypatch.setattr("path_fast.demo.sudoku.Solver._belief", lambda *_: time.sleep(1))
+    monkeypatch.setattr("path_fast.demo.sudoku.Show._belief", lambda *_: time.sleep(1))
     result = solve(page, HARD)
     result.to_have_value(re.compile("^Thinking"))
     press(page, "Stop")

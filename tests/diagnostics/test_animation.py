@@ -1,3 +1,5 @@
+from dataclasses import asdict
+
 import pytest
 import torch
 from commands import app
@@ -8,6 +10,8 @@ from typer.testing import CliRunner
 
 from path_fast import Schedule
 from path_fast.diagnostics.animation import Frame, film, write_gif
+from path_fast.models import Effort
+from path_fast.models._painting import Painting
 from path_fast.tasks import sudoku
 
 (PUZZLE,), (SOLUTION,) = sudoku.generate(1, clues=40)
@@ -20,9 +24,9 @@ def solve(*arguments):
 def test_filming_changes_no_picture():
     pipe, puzzles, schedule = miniature(), pictures(2), Schedule((2, 0, 2))
     pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
-    out, frames = film(pipe, puzzles, schedule, 2, torch.Generator().manual_seed(1))
-    images = out.images
-    assert torch.equal(images, pipe(puzzles, schedule, generator=torch.Generator().manual_seed(1)).images)
+    pipe.register_to_config(schedule=asdict(schedule))
+    frames = film(Painting(pipe, Effort()), puzzles, torch.Generator().manual_seed(1))
+    images = pipe(puzzles, generator=torch.Generator().manual_seed(1)).images
     assert [frame[2:4] for frame in frames] == [(0, 1), (0, 2), (1, 2), (2, 2), (3, 4)]
     assert torch.equal(frames[-1].picture.clamp(0, 1), images[0, 0])
     assert not torch.equal(frames[0].belief, frames[1].belief)

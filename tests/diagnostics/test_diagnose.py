@@ -93,7 +93,7 @@ def test_reading_every_z_leaves_the_thinking_as_it_is():
         ((MINI, "--only", "recovery", "--set", "task.puzzles=sparse"), "one solution"),
         ((MINI, "--baseline", MINI), "a diffusion model beside a PaTh"),
         ((MINI, "--set", "effort.schedule=adaptive"), "fixed schedule"),
-        (("nowhere",), "neither a run nor a saved model"),
+        (("nowhere",), "there is no such file"),
     ],
 )
 def test_what_cannot_be_diagnosed_is_refused_before_anything_is_written(tmp_path, arguments, message):

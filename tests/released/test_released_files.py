@@ -14,12 +14,12 @@ from commands import app
 from typer.testing import CliRunner
 
 import path_fast
+from path_fast.store.record import Record, RunError
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data
 from path_fast.training import recipe
 from path_fast.training.checkpoint import Checkpoint
 from path_fast.training.launch import train
-from path_fast.training.record import Record, RunError
-from path_fast.training.trained import Trained
 
 RUN = Path(__file__).with_name("run")
 SETTINGS = ["--set", "model={mlp_t=false, hidden_size=4, num_layers=1}", "--set", "stages.thinker.steps=400"]
@@ -40,9 +40,9 @@ def test_its_run_resumes(tmp_path):
 
 @pytest.mark.parametrize(("commit", "name"), [("827af90", "sudoku-mini"), ("5a2af87", "sudoku-search")])
 def test_its_path_still_solves(released, commit, name):
-    trained = Trained(released(commit, name), ["task.test_size=8"])
-    trained.data = Data(synthetic=True)
-    result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=8, batch=8, seed=0)
+    solver = path_fast.load(released(commit, name), "cpu", backend="cpu", overrides=["task.test_size=8"])
+    solver.trained.data = Data(synthetic=True)
+    result = solver.evaluate(limit=8)
     assert result["metrics"]["puzzle_accuracy"]["value"] >= 0.75
 
 

@@ -7,9 +7,10 @@ import torch
 from miniature import miniature, pictures
 
 from path_fast import Adaptive, Schedule
+from path_fast.engine.session import Heads
 from path_fast.engine.spread import spread
 from path_fast.reference import State, Thinker, ThinkerOutput
-from path_fast.sampling.settle import failing_last, settle
+from path_fast.search import Settling, run
 
 
 class Countdown(Thinker):
@@ -30,12 +31,17 @@ def needing(*steps):
     return torch.tensor(steps, dtype=torch.float32)[:, None, None].expand(-1, 1, 2)
 
 
+def settle(thinker, arrivals, schedule):
+    searchers = ((tag, [Settling(c, schedule.max_n_sup, schedule.tolerance) for c in each]) for tag, each in arrivals)
+    return run(thinker, needing(), Heads(), searchers)
+
+
 def test_each_puzzle_stops_by_itself_and_results_keep_their_order():
     thinker, batches = Countdown(), [needing(50, 0, 3), needing(), needing(1, 2, 1), needing(0, 4)]
     results = list(settle(thinker, enumerate(batches), Adaptive(max_n_sup=9)))
     assert [result.tag for result in results] == [0, 1, 2, 3]
     assert [result.steps.tolist() for result in results] == [[9, 1, 4], [], [2, 3, 2], [1, 5]]
-    assert [result.logits[:, 0, 0].tolist() for result in results] == [[9, 0, 3], [], [1, 2, 1], [0, 4]]
+    assert [result.logits.flatten()[::2].tolist() for result in results] == [[9, 0, 3], [], [1, 2, 1], [0, 4]]
     assert thinker.batches == [3] * 7 + [2, 2, 1, 1]  # full while anybody waits
 
 
@@ -52,7 +58,7 @@ def test_the_batches_before_a_bad_one_still_get_their_results():
         yield from enumerate([needing(5, 0), needing(0, 3)])
         raise ValueError("a bad batch")
 
-    results = failing_last(lambda each: settle(Countdown(), each, Adaptive()), arrivals())
+    results = settle(Countdown(), arrivals(), Adaptive())
     assert [next(results).steps.tolist() for _ in range(2)] == [[6, 1], [1, 4]]
     with pytest.raises(ValueError, match="a bad batch"):
         next(results)

@@ -1,4 +1,3 @@
-import functools
 import itertools
 
 import pytest
@@ -8,9 +7,10 @@ from miniature import miniature, pictures
 
 import path_fast
 from path_fast import Adaptive, PaThPipeline, Search
+from path_fast.engine.session import Heads
 from path_fast.reference import State, Thinker, ThinkerOutput
 from path_fast.sampling.clue_tokens import clue_tokens
-from path_fast.search import Limits, Rollouts, by_softmax, run
+from path_fast.search import Rollouts, run
 from path_fast.tasks import sudoku
 
 RIGHT, REWRITES_THE_CLUE, NEEDS_THE_GUESS = 0, 1, 2
@@ -54,10 +54,8 @@ def searched(arrivals, thinker=None, outputs=(RIGHT, REWRITES_THE_CLUE, NEEDS_TH
         return torch.eye(4)[next(turn)].expand(len(used), 2, 4)
 
     thinker = thinker or Riddle()
-    batches = (
-        (tag, [Rollouts(thinker, c, Limits(budget), 0, clues) for c in each]) for tag, each in enumerate(arrivals)
-    )
-    return run(thinker, batches, functools.partial(by_softmax, None))
+    batches = ((tag, [Rollouts(c, 0, clues, budget) for c in each]) for tag, each in enumerate(arrivals))
+    return run(thinker, riddles(), Heads(), batches)
 
 
 def test_it_passes_over_answers_that_rewrite_a_clue_or_need_their_guess():

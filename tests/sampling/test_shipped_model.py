@@ -4,11 +4,9 @@ from safetensors.torch import load_file
 from support import BACKENDS
 
 import path_fast
-from path_fast._shipped import located
 from path_fast.engine.self_check import relative_error
 from path_fast.reference import painter
 from path_fast.tasks import Data, sudoku
-from path_fast.training.trained import Trained
 
 
 @pytest.fixture(scope="module")
@@ -42,9 +40,9 @@ LEAST |= {"maze-mini": 0.75, "queens-mini": 0.75}
 
 @pytest.mark.parametrize(("name", "least"), LEAST.items())
 def test_each_shipped_reasoner_solves_fresh_puzzles_on_the_cpu_engine(name, least):
-    trained = Trained(located(name))
-    trained.data = Data(synthetic=True)
-    result = trained.evaluate(torch.device("cpu"), torch.float32, "cpu", "test", limit=4, batch=4, seed=0)
+    solver = path_fast.load(name, "cpu", backend="cpu")
+    solver.trained.data = Data(synthetic=True)
+    result = solver.evaluate(limit=4)
     assert result["metrics"]["puzzle_accuracy"]["value"] >= least
 
 

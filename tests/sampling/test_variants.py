@@ -9,12 +9,12 @@ from support import DEVICE, DTYPE
 
 from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning
 from path_fast.engine.self_check import relative_error
+from path_fast.models import Effort
+from path_fast.models.painter_thinker import PainterThinker
 from path_fast.reference import painter, sampler
 from path_fast.tasks import Layout
 from path_fast.tasks.clevr import Clevr, _synthetic
 from path_fast.tasks.sudoku import Sudoku
-from path_fast.training.models import Effort
-from path_fast.training.models.painter_thinker import PainterThinker
 
 TINY = {"hidden_size": 32, "num_heads": 1, "num_layers": 1, "h_cycles": 1, "l_cycles": 1, "n_sup": 1}
 TINY |= {"encoder_widths": [32], "painter_widths": [32], "painter_layers_per_block": 1}

@@ -1,14 +1,14 @@
-import functools
-
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
 import path_fast
+from path_fast.engine.session import Heads
 from path_fast.reference import State, Thinker, ThinkerOutput
-from path_fast.search import Limits, Tree, by_softmax, run
+from path_fast.search import Tree, run
+from path_fast.store.trained import Trained
 from path_fast.tasks import sudoku
-from path_fast.training.trained import Trained
 
 BLANK, SECRET = 2, torch.tensor([1, 0, 1, 1, 0, 1])
 EMBEDDING = torch.eye(3).__getitem__
@@ -30,9 +30,12 @@ def honest(y):
     return torch.where(((y.argmax(2) != BLANK) & (y.argmax(2) != SECRET)).any(1), 20.0, -20.0)
 
 
-def searched(reading, head=honest, budget=500):
-    tree = Tree(lock := Lock(), reading, EMBEDDING, Limits(budget))
-    list(run(lock, [(0, [tree])], functools.partial(by_softmax, head)))
+def searched(reading, head=honest, budget=500, lock=None, **limits):
+    def embed(given):
+        return EMBEDDING(torch.from_numpy(np.array(given))[:, 0])
+
+    tree = Tree(reading.numpy(), np.zeros(6, int), budget, **limits)
+    list(run(lock or Lock(), torch.empty(0, 6, 3), Heads(head), [(0, [tree])], embed))
     return tree
 
 
@@ -56,7 +59,7 @@ def test_an_unclear_clue_is_read_again_and_a_clear_one_is_not():
     hopeless = searched(reading)
     assert (hopeless.clues[:2].tolist(), hopeless.steps) == ([1, 1], 3)
     reading[1, 0] = 48
-    assert searched(reading).clues.tolist() == [1, 0, *[BLANK] * 4]
+    assert searched(reading).clues.tolist() == [1, 0, *[-1] * 4]
 
 
 @pytest.mark.parametrize("budget", [1, 2, 7])
@@ -117,8 +120,7 @@ def test_a_trms_search_ends_when_its_halting_head_is_sure(monkeypatch):
 
 def test_a_solvable_puzzle_is_neither_read_again_nor_given_up():
     (reading := reading_of(1, 1, *[BLANK] * 4))[1, 0] = 48
-    tree = Tree(lock := Lock(), reading, EMBEDDING, Limits(50, solvable=True))
-    list(run(lock, [(0, [tree])], functools.partial(by_softmax, honest)))
+    tree = searched(reading, budget=50, solvable=True)
     assert (tree.clues[:2].tolist(), tree.steps) == ([1, 1], 50)
 
 
@@ -135,9 +137,9 @@ def test_a_model_with_codes_that_never_learned_to_search_loses_nothing_by_it(rel
 def test_a_thinker_with_groups_checks_an_answer_that_it_is_sure_of():
     """This one is sure of zeros wherever nothing is given, and its head sees only what is given."""
     (lock := Lock()).groups = 1
+    lock.L_level.table = torch.ones(1, 6)
     lock.forward = lambda c, *_, **__: ThinkerOutput(
         (c[:, :, :2] + c[:, :, 2:] * torch.tensor([0.95, 0.05]) + 1e-4).log(), State(c, c), 1
     )
-    tree = Tree(lock, reading_of(*[BLANK] * 6), EMBEDDING, Limits(500, solvable=True))
-    list(run(lock, [(0, [tree])], functools.partial(by_softmax, honest)))
+    tree = searched(reading_of(*[BLANK] * 6), lock=lock, solvable=True)
     assert tree.logits.argmax(1).tolist() == SECRET.tolist()

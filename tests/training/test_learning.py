@@ -7,9 +7,9 @@ import torch
 from runs import CPU, SYNTHETIC, train
 
 from path_fast.evaluation import evaluate
+from path_fast.store.trained import Trained
 from path_fast.tasks import Dice
 from path_fast.training.recipe import load_recipe
-from path_fast.training.trained import Trained
 
 PUZZLES = ['task.puzzles="generated"', "task.box=[2,2]", "task.clues=12", "task.shuffle=false", "task.train_size=1000"]
 PUZZLES += ["task.test_size=48", "minutes=none", "stages.thinker.watch_every=0"]

@@ -96,7 +96,7 @@ def test_painters_as_diffusers_saves_them(tmp_path, monkeypatch, size, schedule,
 
         return shutil.copytree(tmp_path / "saved", tmp_path / "cache", ignore=unwanted, dirs_exist_ok=True)
 
-    monkeypatch.setattr("path_fast.training.models._pretrained.snapshot_download", download)
+    monkeypatch.setattr("path_fast.models._pretrained.snapshot_download", download)
     name = "someone/painter" if is_on_the_hub else tmp_path / "saved"
     result = run("train", "steer", "--painter", name, "--smoke", "--out", tmp_path / "run")
     assert result.exit_code == 0, result.output

@@ -18,14 +18,14 @@ from tensorboardX.record_writer import RecordWriter
 
 from path_fast import PaThPipeline
 from path_fast.engine.devices import default_dtype
+from path_fast.models import painter_thinker
+from path_fast.store.record import Position, Record, RunError
+from path_fast.store.trained import Trained
 from path_fast.training import checkpoint, models
 from path_fast.training.clock import Clock, Segment
-from path_fast.training.export import export
+from path_fast.training.export import add_to_card, export
 from path_fast.training.log import Log
-from path_fast.training.models import painter_thinker
-from path_fast.training.record import Position, Record, RunError
 from path_fast.training.step import Step
-from path_fast.training.trained import Trained
 
 SHORT = (
     "stages.thinker.steps=5",
@@ -202,7 +202,7 @@ def test_a_damaged_export_is_refused_by_name_and_a_resume_writes_it_again(finish
 
 def test_resuming_a_finished_run_keeps_the_results_on_its_card(finished, tmp_path):
     trained = Trained(shutil.copytree(finished, tmp_path / "run"))
-    trained.add_to_card({"split": "mine", "evaluated": 1, "effort": {}, "metrics": {}})
+    add_to_card(trained, {"split": "mine", "evaluated": 1, "effort": {}, "metrics": {}})
     train(tiny("sudoku-extreme", *SHORT), tmp_path / "run", resume=True)
     assert "1 of mine" in (trained.folder / "README.md").read_text()
 

@@ -15,6 +15,7 @@ from ..canvas import Canvas
 from ..core import Core, core_of
 from ..errors import BackendError
 from ..ranges import span
+from ..session import Heads, Session
 
 # A Thinker's transformer blocks; its blocks with groups; or the encoder, the adapter and the Painter.
 Work = Literal["think", "groups", "paint"]
@@ -96,6 +97,10 @@ class Backend(ABC):
     @abstractmethod
     def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
         """For up to `batch` pictures. What is worth keeping for the next one lives as long as `owner`."""
+
+    def session(self, thinker: Thinker, like: Tensor, heads: Heads, options: Options) -> Session:
+        """For thinks without a gradient, about a c like this one."""
+        return Session(thinker, like, heads)
 
     def release(self, owner: Any) -> None:  # noqa: B027
         """Give back the device memory that is kept for a Thinker, or for the owner of canvases."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...settings import Share
 from .. import cells
+from ..answers import Format
 from ..data import Data
 from ..dice import Dice
 from ..familiar import Familiar
@@ -82,13 +83,18 @@ class Sudoku(Grids, PictureTask):
         read = self.reader()
         return keeps_the_clues(read(puzzles), read(answers.cpu())).tolist()
 
-    def drawer(self) -> Callable[[Tensor, torch.Generator], Tensor]:
-        """A function that draws one grid as this task's puzzles look, in a hand that leaves no doubt."""
-        font = _Font(typical_glyphs()[: self.side], self.cell, torch.device("cpu"))
+    def format(self) -> Format:
+        from .answers import SudokuFormat
 
-        def draw(grid: Tensor, generator: torch.Generator) -> Tensor:
-            picture = font.draw(grid[None], torch.zeros_like(grid))
-            return self._framed(picture, self._places(Dice(1, grid.device, generator=generator)), self.aligned)[0]
+        return SudokuFormat(self, paints=True)
+
+    def drawer(self) -> Callable[[Tensor, list[torch.Generator]], Tensor]:
+        """A function that draws grids as this task's puzzles look, in a hand that leaves no doubt."""
+        font = _Font(typical_glyphs()[: self.side], self.cell, cpu := torch.device("cpu"))
+
+        def draw(grids: Tensor, generators: list[torch.Generator]) -> Tensor:
+            places = torch.cat([self._places(Dice(1, cpu, generator=each)) for each in generators])
+            return self._framed(font.draw(grids, torch.zeros_like(grids)), places, self.aligned)
 
         return draw
 

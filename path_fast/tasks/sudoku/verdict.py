@@ -1,26 +1,13 @@
 """Whether an answer is right, and if it is not, why."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
 
 from torch import Tensor
 
+from ..answers import Verdict
 from ._geometry import units
 from ._rules import is_solved
 from .reading import Reading
-
-Name = Literal["solved", "several solutions", "no solution", "budget spent", "clues clash", "clue unclear"]
-
-
-class Verdict(NamedTuple):
-    name: Name
-    reason: str
-    solved: bool = False
-    cells: tuple[int, ...] = ()  # that the reason speaks of
-
-    @property
-    def headline(self) -> str:
-        return self.name if self.name == "solved" else f"{'solved' if self.solved else 'NOT solved'}, {self.name}"
 
 
 def verdict_on(reading: Reading, grid: Tensor | None = None, steps: int = 0) -> Verdict:

@@ -5,10 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..answers import Format
 from ..data import Data
 from ..dice import Dice
 from ..protocol import Exam, Examples, Split, SymbolTask
+from ..sudoku import Sudoku
 from ..sudoku._grids import Grids
+from ..sudoku.answers import SudokuFormat
 
 
 class SudokuSymbols(Grids, SymbolTask):
@@ -26,6 +29,9 @@ class SudokuSymbols(Grids, SymbolTask):
     @property
     def alphabet(self) -> str:
         return "  123456789"
+
+    def format(self) -> Format:
+        return SudokuFormat(Sudoku(box=self.box), paints=False)
 
     def examples(self, data: Data, device: torch.device) -> Callable[[Dice], Examples]:
         grids = self.training_grids(data, device)

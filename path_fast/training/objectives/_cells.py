@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...models._coder import Coder
 from ...tasks import Dice, cells
-from ..models._coder import Coder
 from . import Setup
 
 _MOST_MISTAKES = 0.5

@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...models._unet import predict
 from ...reference.couplings import ChannelAdapter
 from ...settings import Share
-from ..models._unet import predict
 from . import Metrics, Objective, Setup, Trainer
 from ._noise import Noise, Noiser
 

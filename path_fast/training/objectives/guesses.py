@@ -81,9 +81,8 @@ class _Trainer(Trainer[Guesses]):
 
     def _guess(self, rows: Rows, belief: Tensor) -> Rows:
         dice, given = self.dice, rows["given"]
-        merit, token = merit_of_guess(belief, given == self.blank, _JITTER * dice.uniform(given.shape[1])).max(
-            1, keepdim=True
-        )
+        (likeliest, runner_up), jitter = belief.topk(2).values.unbind(2), _JITTER * dice.uniform(given.shape[1])
+        merit, token = merit_of_guess(likeliest, runner_up, given == self.blank, jitter).max(1, keepdim=True)
         odds = belief.take_along_dim(token[:, :, None], dim=1)[:, 0].square()
         own = (odds / -dice.uniform(self.blank).log()).argmax(1, keepdim=True)  # a draw in proportion to the odds
         value = torch.where(rows["unaided"][:, None], own, rows["solution"].gather(1, token))

@@ -4,11 +4,11 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
+from ...models.trm import inputs_and_ids
 from ...reference import State
 from ...settings import Share
 from ...tasks.protocol import IGNORED
 from ..episodes import Episodes, Rows
-from ..models.trm import inputs_and_ids
 from . import Metrics, Setup, Trainer
 from ._recursion import Recursive, advanced, exploring, initial_rows
 from ._targets import Targets

@@ -16,7 +16,7 @@ from ._roles import Roles, roles_of
 from ._symmetry import orbits_of
 from ._typical import Typical
 
-__all__ = ["NoSymbolsError", "Survey", "cells_at", "cliques_in", "mean_pictures", "means_by"]
+__all__ = ["NoSymbolsError", "Survey", "cells_at", "mean_pictures", "means_by"]
 
 MOST_SYMBOLS, MOST_CELLS = 16, 400_000  # the second over all solutions. Further pairs are not used
 MOST_HELD_OUT = 100
@@ -33,6 +33,10 @@ class Survey(NamedTuple):
     orbits: tuple[int, ...]  # a number for each symbol, which is equal where they are interchangeable
     held_out: int  # the first pairs, which `numbers` never gives
     typical: Typical | None = None
+
+    def cliques(self, most: int) -> list[list[int]]:
+        """Groups of cells that counting suggests."""
+        return cliques_in(self.roles.codes[self.held_out :, 1], most)
 
     @classmethod
     def of(

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from path_fast.evaluation import evaluate, profiles
+from path_fast.models import Effort
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data, Dice, sudoku
 from path_fast.training import launch
-from path_fast.training.models import Effort
 from path_fast.training.recipe import RecipeError, load_recipe
-from path_fast.training.trained import Trained
 
 CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 SMALL = ("task={ box = [2, 2], clues = 12, train_size = 100, test_size = 32 }", "model.hidden_size=32")

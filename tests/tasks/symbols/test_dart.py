@@ -1,7 +1,9 @@
 import pytest
 import torch
 
+from path_fast._world import World
 from path_fast.evaluation import Trajectory, evaluate, profiles, summarise
+from path_fast.store.record import Record
 from path_fast.tasks import Data, DataError, Dice
 from path_fast.tasks.symbols.chess_puzzles import FILE, PIECES, ChessPuzzles, encode
 from path_fast.tasks.symbols.maze_symbols import distances
@@ -11,8 +13,6 @@ from path_fast.training.fitting import Material
 from path_fast.training.loop import Run
 from path_fast.training.objectives._targets import softened
 from path_fast.training.recipe import load_recipe
-from path_fast.training.record import Record
-from path_fast.training.world import World
 
 CPU, SYNTHETIC = torch.device("cpu"), Data(synthetic=True)
 FOOLS_MATE = "rnbqkbnr/pppp1ppp/8/4p3/8/5P2/PPPPP1PP/RNBQKBNR w KQkq - 0 2"

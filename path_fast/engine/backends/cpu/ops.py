@@ -53,9 +53,10 @@ def rounds(
 ) -> tuple[Tensor, Tensor]:
     """Rounds without a gradient. y has weights of its own or none, and an eps, a step size and a noise scale."""
     precision = precision_for(library.current(), precision, c.dtype)
+    y_eps, y_step_size, y_noise_scale = y_rule
     of_z, of_y = (
         Network(weights, cos, sin, eps, step_size, noise_scale),
-        Network(y_weights or weights, cos, sin, *y_rule),
+        Network(y_weights or weights, cos, sin, y_eps, y_step_size, y_noise_scale),
     )
     return thinker.think(
         checked(precision), precision, of_z, of_y, c, (y, z), count, l_cycles, 0 if seed is None else int(seed)

@@ -1,8 +1,7 @@
 """Photos, scans and screenshots of 9 × 9 Sudoku puzzles."""
 
-import os
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,8 +39,8 @@ class Photo(NamedTuple):
 
 
 @torch.no_grad()
-def read_puzzles_in(source: str | os.PathLike[str], name: object = None) -> list[tuple[Reading, Photo | None]]:
-    """Every puzzle in a picture file. A drawing such as the renderer's comes without a photo. Raises PuzzleError."""
+def read_puzzles_in(source: Any, name: object = None) -> list[tuple[Reading, Photo | None]]:
+    """Every puzzle in a picture or its file. A drawing such as the renderer's comes without a photo. Raises PuzzleError."""
     name, drawing = source if name is None else name, None
     with suppress(PuzzleError):
         drawing = read_picture(source)
