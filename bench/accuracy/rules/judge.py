@@ -1,8 +1,10 @@
 """A judge for these pictures, which is stricter about symbols than a comparison of pixels, and kinder to a blur."""
 
 import numpy as np
+import torch
 from PIL import Image
 
+from path_fast.tasks._images import to_picture
 from path_fast.tasks.pairs import Facts, Marks
 from path_fast.tasks.pictures.folder import Pictures
 
@@ -11,11 +13,12 @@ from .pictures import CELL, MARGIN
 
 class Judged(Pictures):
     def judge(self, facts: Facts, answer: Image.Image) -> Marks:
-        """Of all that the puzzle and its solution show, each painted cell has to lie nearest to the right thing."""
-        painted, given, true = map(_cells, (answer, facts["puzzle"], facts["solution"]))
-        shown = np.unique(np.concatenate([given, true]), axis=0)
-        nearest = shown[np.square(painted[:, None] - shown).sum(2).argmin(1)]
-        return {"read_right": bool((nearest == true).all())}
+        """Of all that the pair shows, at the model's resolution, each painted cell has to lie nearest to the right thing."""
+        pair = (facts["solution"], facts["puzzle"])
+        kinds = np.unique(np.concatenate([*map(_cells, pair)]), axis=0, return_inverse=True)[1]
+        blurred = (self.put_back(to_picture(torch.from_numpy(self.taken(each)) / 255), each) for each in pair)
+        nearest = torch.cdist(*map(torch.from_numpy, (_cells(answer), np.concatenate([*map(_cells, blurred)])))).argmin(1)
+        return {"read_right": bool((kinds[nearest.numpy()] == kinds[: len(nearest)]).all())}
 
 
 def _cells(picture: Image.Image) -> np.ndarray:
