@@ -140,13 +140,13 @@ struct GroupAdvance {
 EXPORT Status path_fast_group_think(const Host*, const GroupThink*);
 EXPORT Status path_fast_group_advance(const Host*, const GroupAdvance*);
 
-// The Painter. Pictures are channels last, with a multiple of 32 channels. Only a 3 × 3 convolution with stride 1 takes
-// any other number: as its outputs, or as inputs that have no skip and no norm.
+// The Painter. Pictures are channels last, with a multiple of 32 channels. Only a convolution with stride 1 takes any
+// other number: as its outputs, or as inputs that have no skip and no norm.
 
 constexpr int kBlockSide = 24;  // a convolution gives moments for each block of at most this many pixels a side
 
 struct FilterShape {
-  int outputs, inputs, side, stride;  // the side is 1 or 3, and the padding keeps the picture's size at stride 1
+  int outputs, inputs, side, stride;  // the side is 1, 3 or 5, and the padding keeps the picture's size at stride 1
 };
 
 struct PackFilter {
@@ -162,16 +162,20 @@ struct Source {
   int height, width, x_channels, skip_channels;
   int control_step;  // 0 if all pictures share one control, else 1
   int upsample;      // 1 doubles both sides of a source that is x alone
+  int linear;        // 1 leaves out the SiLU
 };
 
-// out = filter(source) + bias + (shortcut(shortcut_source), or else residual)
+// What follows a convolution. A pool is the 2 × 2 maximum, for a side of 3 or 5 at stride 1 with nothing added to it.
+enum Ending : int { kPlain, kRelu, kReluPool, kSiluPool };
+
+// out = ending(filter(source) + bias + extra_bias + (shortcut(shortcut_source), or else residual))
 struct Conv {
   const Packed *filter, *shortcut;
   Source source, shortcut_source;
-  const float *bias, *residual;
+  const float *bias, *extra_bias, *residual;
   int pictures, height, width;  // of the result, before any pooling
-  int pool;                     // 1 ends with SiLU and a 2 × 2 maximum
-  float *out, *moments;         // the latter (pictures, blocks, 2, channels), or null
+  Ending ending;
+  float *out, *moments;  // the latter (pictures, blocks, 2, channels), or null
 };
 
 // out = silu(values × scale + shift) + addend, or without `affine` values + addend. `out` and `addend` may be null.
@@ -195,6 +199,26 @@ struct GroupAffine {
   float* affine;
 };
 
+// A small network of convolutions with stride 1. One of side 1 is a linear layer on all of the picture before it.
+struct Layer {
+  FilterShape shape;
+  Ending ending;
+};
+
+struct PackClassifier {
+  const Layer* layers;
+  int count;
+  const float* const* weights;  // a weight and a bias for each layer
+  Packed* packed;               // the result
+};
+
+struct Classify {
+  const Packed* classifier;
+  const float* in;
+  int pictures, height, width;
+  float* out;  // (pictures, the last layer's outputs)
+};
+
 struct SelfAttention {
   const float* qkv;  // (pictures, tokens, 3, width)
   int pictures, tokens, width, heads;
@@ -206,3 +230,5 @@ EXPORT Status path_fast_conv(const Host*, const Conv*);
 EXPORT Status path_fast_combine(const Host*, const Combine*);
 EXPORT Status path_fast_group_affine(const Host*, const GroupAffine*);
 EXPORT Status path_fast_self_attention(const Host*, const SelfAttention*);
+EXPORT Status path_fast_pack_classifier(const Host*, PackClassifier*);
+EXPORT Status path_fast_classify(const Host*, const Classify*);

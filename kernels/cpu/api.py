@@ -23,6 +23,7 @@ STAGES = (
     "groups",
 )
 BLOCK_SIDE, GROUP_MULTIPLE = 24, 16
+PLAIN, RELU, RELU_POOL, SILU_POOL = range(4)
 
 
 def _fields(**kinds: Any) -> list[tuple[str, Any]]:
@@ -160,6 +161,7 @@ class Source(Struct):
         skip_channels=c_int,
         control_step=c_int,
         upsample=c_int,
+        linear=c_int,
     )
 
 
@@ -170,11 +172,12 @@ class Conv(Struct):
         source=Source,
         shortcut_source=Source,
         bias=c_void_p,
+        extra_bias=c_void_p,
         residual=c_void_p,
         pictures=c_int,
         height=c_int,
         width=c_int,
-        pool=c_int,
+        ending=c_int,
         out=c_void_p,
         moments=c_void_p,
     )
@@ -210,6 +213,18 @@ class GroupAffine(Struct):
         eps=c_float,
         affine=c_void_p,
     )
+
+
+class Layer(Struct):
+    _fields_ = _fields(shape=FilterShape, ending=c_int)
+
+
+class PackClassifier(Struct):
+    _fields_ = _fields(layers=ctypes.POINTER(Layer), count=c_int, weights=c_void_p, packed=c_void_p)
+
+
+class Classify(Struct):
+    _fields_ = _fields(classifier=c_void_p, given=c_void_p, pictures=c_int, height=c_int, width=c_int, out=c_void_p)
 
 
 class SelfAttention(Struct):

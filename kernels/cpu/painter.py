@@ -45,14 +45,13 @@ class PainterKernels:
         out = source.x.new_empty(batch, height >> pool, width >> pool, outputs) if out is None else out
         blocks = 0 if pool else math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
         moments = out.new_empty(batch, blocks, 2, outputs)
-        assert layer.bias is not None
-        bias = layer.bias if extra_bias is None else extra_bias + layer.bias
         arguments = api.Conv(
             self._filter(layer.weight, stride),
             shortcut and self._filter(shortcut.weight, 1),
             _source(source, affine, upsample),
             _source(shortcut.source) if shortcut else api.Source(),
-            *(bias, residual, batch, height, width, pool, out, None if pool else moments),
+            *(layer.bias, extra_bias, residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN),
+            *(out, None if pool else moments),
         )
         weights = layer.weight.numel() + (shortcut.weight.numel() if shortcut else 0)
         stage = f"conv {layer.kernel_size[0]}×{layer.kernel_size[0]}, {layer.in_channels} to {outputs}, at {height}"

@@ -35,6 +35,10 @@ class Canvas:
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         return self.encoder(puzzle, x_t, t)
 
+    def read(self, puzzles: Tensor) -> tuple[Tensor, Tensor]:
+        """A `CodeEncoder`'s logits and grounds."""
+        return self.encoder.read(puzzles)
+
     def steer(self, branch: int, logits: Tensor) -> None:
         """From now on, paint `branch` as these logits say. They have been through the adapter's `cue`."""
         self._controls[branch] = self.adapter(logits)

@@ -68,7 +68,7 @@ def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     if cause := unsupported(canvas):
         return dict.fromkeys(PARTS, cause)
     found: dict[str, str | None] = {}
-    if isinstance(canvas.encoder, Encoder):  # a CodeEncoder is a few small convolutions, with nothing to fuse
+    if isinstance(canvas.encoder, Encoder):  # a CodeEncoder has no limits on a CPU, and nothing to fuse on a GPU
         layers: Any = canvas.encoder.pooled
         others = [layer.out_channels for layer in layers if not limits.encoder_takes(layer.out_channels)]
         found["encoder"] = f"there are no kernels for a width of {others[0]}" if others else None

@@ -1,7 +1,8 @@
 """An encoder for puzzles that are grids of symbols. It is not from the paper."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,8 @@ from .groups import REGION_STEP
 
 _CERTAIN = 1e3  # in logits
 _SHIFTS = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
+
+Classify = Callable[[Tensor], Tensor]  # stands in for `CodeEncoder.classify`
 
 
 class CodeEncoder(nn.Module):
@@ -52,8 +55,8 @@ class CodeEncoder(nn.Module):
         self.embedding = nn.Parameter(truncated_normal(codes + 1, hidden_size, std=1.0))
         self.ground_embedding = nn.Parameter(torch.zeros(grounds, hidden_size)) if grounds > 1 else None
 
-    def forward(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
-        logits, grounds = self._parted(self.classify(self._cells(puzzle)))
+    def forward(self, puzzle: Tensor, x_t: Tensor, t: Tensor, classify: Classify | None = None) -> Tensor:
+        logits, grounds = self._parted((classify or self.classify)(self._cells(puzzle)))
         return self._on(grounds, logits.softmax(2) @ self.embedding)
 
     def embed(self, codes: Tensor, grounds: Tensor) -> Tensor:
@@ -70,7 +73,7 @@ class CodeEncoder(nn.Module):
         is_first = torch.arange(width, device=tokens.device) % (width // self.heads) == 0  # all heads stay alike
         return torch.where(is_first, region[..., None], tokens)
 
-    def read(self, puzzle: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, puzzle: Tensor, classify: Classify | None = None) -> tuple[Tensor, Tensor]:
         """(batch, channels, size, size) to logits, (batch, tokens, codes + 1), and grounds, (batch, tokens).
 
         They are averaged over each cell as it is and moved by a pixel each way. Equal cells are read as one.
@@ -81,7 +84,9 @@ class CodeEncoder(nn.Module):
         distinct = cells[copies.new_empty(len(keys)).scatter_(0, copies, torch.arange(len(cells)))]
         padded, side = F.pad(distinct, (1, 1, 1, 1), mode="replicate"), cells.shape[-1]
         moved = torch.cat([padded.narrow(2, 1 + down, side).narrow(3, 1 + right, side) for down, right in _SHIFTS])
-        return self._parted(self.classify(moved).unflatten(0, (len(_SHIFTS), -1)).mean(0)[copies])
+        each = (classify or self.classify)(moved).unflatten(0, (len(_SHIFTS), -1))
+        # `mean` would add them in an order that depends on a cell's place in the batch.
+        return self._parted((functools.reduce(torch.add, each.unbind()) / len(_SHIFTS))[copies])
 
     def classify(self, cells: Tensor) -> Tensor:
         """The logits of the codes, and then of the grounds."""

@@ -1,78 +1,108 @@
 // A convolution, with the norm before it and the sums after it. A task takes a square block of one picture through all
-// of that, within the L2 cache.
+// of that, within the L2 cache. Of small pictures it takes several, which share each reading of the weights.
 #pragma once
 
 #include "filter.h"
 #include "pixels.h"
 
 class Convolution {
+  static constexpr int kTilesASide = kBlockSide / winograd::kOutputs, kMostTiles = kTilesASide * kTilesASide;
+  static constexpr int kPitch = kMostTiles + 1;  // rows from one point's tiles to the next point's
+  static constexpr int kGatheredRows = 3;
+  static constexpr int kPlaneSide = kBlockSide + Filter::kLongestSide - 1, kPlane = kPlaneSide * kPlaneSide;
+
  public:
-  Convolution(const Host& host, const Conv& conv)
-      : host_(host), conv_(conv), filter_(*static_cast<const Filter*>(conv.filter)), scratch_(host.threads) {
-    const auto* shortcut = static_cast<const Filter*>(conv.shortcut);
-    const int gathered =
-        std::max(filter_.is_winograd ? 0 : filter_.weight.depth, shortcut ? shortcut->weight.depth : 0);
-    arena_.allocate([&] {
-      for (Scratch& scratch : scratch_) {
-        scratch.taps = Matrix::allocate(arena_, kGatheredRows * kBlockSide, gathered);
-        scratch.points =
-            Matrix::allocate(arena_, winograd::kPoints * kPitch, filter_.is_winograd ? filter_.shape.inputs : 0);
-        scratch.products = arena_.take<float>(winograd::kPoints * kPitch * kStrip);
-      }
-    });
+  // One thread's.
+  struct Scratch {
+    Matrix taps;      // a row for each pixel of a few rows, with all that it reads
+    float* planes;    // a block of each channel, with its border
+    Matrix points;    // the transformed input: a row for each point of each tile
+    float* products;  // the same rows, of one strip of the output
+
+    // For any of `filters`, among which may be null.
+    template <class Filters>
+    void allocate(Arena& arena, const Filters& filters) {
+      const auto most = [&](Filter::Method method, auto size) {
+        int found = 0;
+        for (const auto& filter : filters) {
+          if (filter && filter->method == method) found = std::max(found, size(*filter));
+        }
+        return found;
+      };
+      const auto inputs = [](const Filter& filter) { return filter.shape.inputs; };
+      const auto depth = [](const Filter& filter) { return filter.weight.depth; };
+      taps = Matrix::allocate(arena, kGatheredRows * kBlockSide, most(Filter::kGathered, depth));
+      planes = arena.take<float>(size_t(most(Filter::kThin, inputs)) * kPlane);
+      points = Matrix::allocate(arena, winograd::kPoints * kPitch, most(Filter::kWinograd, inputs));
+      products = arena.take<float>(winograd::kPoints * kPitch * kStrip);
+    }
+  };
+
+  // There are at least `wanted` tasks, if there are as many blocks.
+  Convolution(const Conv& conv, int wanted)
+      : conv_(conv),
+        filter_(*static_cast<const Filter*>(conv.filter)),
+        down_(ceil_div(conv.height, kBlockSide)),
+        across_(ceil_div(conv.width, kBlockSide)) {
+    const int tiles = ceil_div(tiles_in(conv.height), down_) * ceil_div(tiles_in(conv.width), across_);
+    const int together = filter_.method == Filter::kWinograd ? kMostTiles / tiles : 1;
+    groups_ = std::min(conv.pictures, std::max(ceil_div(conv.pictures, together), ceil_div(wanted, blocks())));
   }
 
-  Status run() const {
-    const int down = ceil_div(conv_.height, kBlockSide), across = ceil_div(conv_.width, kBlockSide);
-    const auto part = [](int pixels, int index, int count) {  // in whole tiles
-      const Range tiles = Range{0, ceil_div(pixels, winograd::kOutputs)}.part(index, count);
-      return Range{0, pixels}.within({tiles.first * winograd::kOutputs, tiles.end * winograd::kOutputs});
-    };
-    return run_together(host_, [&](Team& team) {
-      team.for_each(kNested, conv_.pictures * down * across, [&](int task) {
-        const size_t picture = task / (down * across), channels = filter_.shape.outputs;
-        const size_t pixels =
-            conv_.pool ? size_t(conv_.height / 2) * (conv_.width / 2) : size_t(conv_.height) * conv_.width;
-        Block block{picture, part(conv_.height, task / across % down, down), part(conv_.width, task % across, across),
-                    conv_.out + picture * pixels * channels};
-        const Scratch& scratch = scratch_[team.thread];
-        if (conv_.shortcut) {  // its result waits where the sum will go
-          directly(*static_cast<const Filter*>(conv_.shortcut), conv_.shortcut_source, block, scratch);
-          block.residual = block.out;
-        } else if (conv_.residual) {
-          block.residual = conv_.residual + picture * pixels * channels;
-        }
-        block.bias = conv_.bias;
-        if (conv_.moments) std::fill_n(block.moments = conv_.moments + task * 2 * channels, 2 * channels, 0.0f);
-        filter_.is_winograd ? by_winograd(block, scratch) : directly(filter_, conv_.source, block, scratch);
-      });
-    });
+  int tasks() const { return groups_ * blocks(); }
+
+  void run(int task, const Scratch& scratch) const {
+    const Range pictures = Range{0, conv_.pictures}.part(task / blocks(), groups_);
+    const int place = task % blocks();
+    const Range rows = part(conv_.height, place / across_, down_),
+                columns = part(conv_.width, place % across_, across_);
+    const size_t channels = filter_.shape.outputs, halved = pools(conv_.ending);
+    const size_t floats = size_t(conv_.height >> halved) * (conv_.width >> halved) * channels;
+    Block group[kMostTiles];
+    for (int i = 0; i < pictures.size(); ++i) {
+      const size_t picture = pictures.first + i;
+      Block& block = group[i] = {picture, rows, columns, {}, nullptr};
+      Target& to =
+          block.to = {conv_.out + picture * floats, nullptr, nullptr, nullptr, kPlain, conv_.width, int(channels)};
+      if (conv_.shortcut) {  // its result waits where the sum will go
+        by_gathering(*static_cast<const Filter*>(conv_.shortcut), conv_.shortcut_source, block, scratch);
+        to.residual = to.out;
+      } else if (conv_.residual) {
+        to.residual = conv_.residual + picture * floats;
+      }
+      to.bias = conv_.bias, to.extra_bias = conv_.extra_bias, to.ending = conv_.ending;
+      if (conv_.moments) {
+        std::fill_n(block.moments = conv_.moments + (picture * blocks() + place) * 2 * channels, 2 * channels, 0.0f);
+      }
+    }
+    switch (filter_.method) {
+      case Filter::kGathered:
+        return by_gathering(filter_, conv_.source, group[0], scratch);
+      case Filter::kThin:
+        return by_planes(group[0], scratch.planes);
+      case Filter::kWinograd:
+        return by_winograd(group, pictures.size(), scratch);
+    }
   }
 
  private:
-  static constexpr int kTilesASide = kBlockSide / winograd::kOutputs;
-  static constexpr int kPitch = kTilesASide * kTilesASide + 1;  // rows from one point's tiles to the next point's
-  static constexpr int kGatheredRows = 3;
-
   struct Block {
     size_t picture;
     Range rows, columns;
-    float* out;
-    const float *residual = nullptr, *bias = nullptr;
-    float* moments = nullptr;
+    Target to;
+    float* moments;
   };
 
-  struct Scratch {
-    Matrix taps;      // a row for each pixel of a few rows, with all that it reads
-    Matrix points;    // the transformed input: a row for each point of each tile
-    float* products;  // the same rows, of one strip of the output
-  };
+  int blocks() const { return down_ * across_; }
+  static int tiles_in(int pixels) { return ceil_div(pixels, winograd::kOutputs); }
 
-  PixelWriter writer(const Block& block, int channel) const {
-    return {block.out, block.residual, block.bias, conv_.width, filter_.shape.outputs, channel};
+  // In whole tiles.
+  static Range part(int pixels, int index, int count) {
+    const Range tiles = Range{0, tiles_in(pixels)}.part(index, count);
+    return Range{0, pixels}.within({tiles.first * winograd::kOutputs, tiles.end * winograd::kOutputs});
   }
 
-  void directly(const Filter& filter, const Source& source, const Block& block, const Scratch& scratch) const {
+  static void by_gathering(const Filter& filter, const Source& source, const Block& block, const Scratch& scratch) {
     const PixelReader reader(source, block.picture);
     const int side = filter.shape.side, stride = filter.shape.stride, inputs = filter.shape.inputs,
               width = block.columns.size();
@@ -88,12 +118,13 @@ class Convolution {
         }
       }
       for (int strip = 0; strip < filter.strips; ++strip) {
-        multiply(scratch.taps, {0, rows.size() * width}, filter.weight, strip, scratch.products);
-        for (int i = 0; i < kStrip; i += kLanes) {
-          PixelWriter out = writer(block, strip * kStrip + i);
+        const int lanes = std::min(kStrip, filter.shape.outputs - strip * kStrip);
+        multiply(scratch.taps, {0, rows.size() * width}, filter.weight, strip, lanes, scratch.products);
+        for (int i = 0; i < lanes; i += kLanes) {
+          PixelWriter out(block.to, strip * kStrip + i);
           const float* sum = scratch.products + i;
           for (int y = rows.first; y < rows.end; ++y) {
-            for (int x = block.columns.first; x < block.columns.end; ++x, sum += kStrip) {
+            for (int x = block.columns.first, right = block.columns.end; x < right; ++x, sum += kStrip) {
               out.expect(y + kGatheredRows, x);
               out.write(y, x, load(sum));
             }
@@ -104,31 +135,82 @@ class Convolution {
     });
   }
 
-  // The weight's next strip is the next to be needed.
-  static void multiply(Matrix left, Range rows, const Weight<Fp32>& weight, int strip, float* products) {
+  // Of the strip's columns, `lanes` are wanted. The weight's next strip is the next to be needed.
+  static void multiply(Matrix left, Range rows, const Weight<Fp32>& weight, int strip, int lanes, float* products) {
     const int turns = ceil_div(rows.size(), kTileRows) * weight.depth / kStepsATurn;
     Lookahead lookahead = Lookahead::over(weight.strip(strip + 1), weight.stride * sizeof(float), turns);
     in_parts<kTileRows>(rows, [&](Range tile) {
       const TileInputs<float> in{
           left.at(tile.first, 0), left.stride, weight.strip(strip), weight.depth, 0, nullptr, &lookahead};
-      run_tile<Tile<Fp32>>(tile.size(), in, products + tile.first * kStrip);
+      float* sums = products + tile.first * kStrip;
+      lanes > kStrip / 2 ? run_tile<Tile<Fp32>>(tile.size(), in, sums)
+                         : run_tile<Tile<Fp32, kTileVectors / 2>>(tile.size(), in, sums);
     });
   }
 
-  void by_winograd(const Block& block, const Scratch& scratch) const {
-    using namespace winograd;
+  // Each number of the input is broadcast from its channel's plane, so nothing is gathered.
+  void by_planes(const Block& block, float* planes) const {
+    constexpr int kRun = PixelWriter::kRun;
     const PixelReader reader(conv_.source, block.picture);
-    const int tiles = ceil_div(block.rows.size(), kOutputs) * ceil_div(block.columns.size(), kOutputs);
-    for (int channel = 0; channel < reader.channels(); channel += kStrip) {
-      to_points(reader, block, channel, scratch.points.at(0, channel));
+    const int side = filter_.shape.side, inputs = filter_.shape.inputs;
+    const Range rows = block.rows, columns = block.columns;
+    for (int input = 0; input < inputs; ++input) {
+      for (int y = 0; y < round_up(rows.size(), 2) + side - 1; ++y) {
+        reader.read_channel(rows.first + y - side / 2, columns.first - side / 2,
+                            round_up(columns.size(), kRun) + side - 1, input, planes + input * kPlane + y * kPlaneSide);
+      }
+    }
+    for (int channel = 0; channel < filter_.shape.outputs; channel += kLanes) {
+      PixelWriter out(block.to, channel);
+      const float* weights = filter_.weight.strip(channel / kStrip) + channel % kStrip;
+      for (int y = rows.first; y < rows.end; y += 2) {
+        for (int x = columns.first; x < columns.end; x += kRun) {
+          Floats sums[2][kRun] = {};
+          const float* corner = planes + (y - rows.first) * kPlaneSide + x - columns.first;
+          side == 3 ? add_taps<3>(corner, weights, inputs, sums) : add_taps<5>(corner, weights, inputs, sums);
+          out.write_rows(y, x, rows.end, columns.end, sums[0], sums[1]);
+        }
+      }
+      if (block.moments) out.add_moments(block.moments + channel);
+    }
+  }
+
+  template <int kSide, int kRun>
+  static INLINE void add_taps(const float* corner, const float* weights, size_t inputs, Floats (&sums)[2][kRun]) {
+    for (size_t input = 0; input < inputs; ++input) {
+      _Pragma("GCC unroll 1") for (int y = 0; y < kSide; ++y) {
+        const float* pixels = corner + input * kPlane + y * kPlaneSide;
+        UNROLLED for (int x = 0; x < kSide; ++x) {
+          const Floats weight = load(weights + ((y * kSide + x) * inputs + input) * kStrip);
+          UNROLLED for (int i = 0; i < 2 * kRun; ++i) {
+            Floats& sum = sums[i / kRun][i % kRun];
+            sum = multiply_add(splat(pixels[i / kRun * kPlaneSide + i % kRun + x]), weight, sum);
+          }
+        }
+      }
+    }
+  }
+
+  // A tile is a row of each product, and rounds the same whichever others are there.
+  void by_winograd(const Block* group, int count, const Scratch& scratch) const {
+    using namespace winograd;
+    const int tiles = tiles_in(group->rows.size()) * tiles_in(group->columns.size());
+    for (int i = 0; i < count; ++i) {
+      const PixelReader reader(conv_.source, group[i].picture);
+      for (int channel = 0; channel < reader.channels(); channel += kStrip) {
+        to_points(reader, group[i], channel, scratch.points.at(i * tiles, channel));
+      }
     }
     for (int strip = 0; strip < filter_.strips; ++strip) {
+      const int lanes = std::min(kStrip, filter_.shape.outputs - strip * kStrip);
       for (int point = 0; point < kPoints; ++point) {
-        multiply(scratch.points, {point * kPitch, point * kPitch + tiles}, filter_.weight, strip * kPoints + point,
-                 scratch.products);
+        multiply(scratch.points, {point * kPitch, point * kPitch + count * tiles}, filter_.weight,
+                 strip * kPoints + point, lanes, scratch.products);
       }
-      for (int i = 0; i < kStrip && strip * kStrip + i < filter_.shape.outputs; i += kLanes) {
-        from_points(scratch.products + i, block, strip * kStrip + i);
+      for (int i = 0; i < count; ++i) {
+        for (int lane = 0; lane < lanes; lane += kLanes) {
+          from_points(scratch.products + i * tiles * kStrip + lane, group[i], strip * kStrip + lane);
+        }
       }
     }
   }
@@ -138,7 +220,7 @@ class Convolution {
     using namespace winograd;
     constexpr int kRingRows = kInputs, kRowFloats = kTilesASide * kInputs * kStrip;
     alignas(64) float pixels[(kBlockSide + 2) * kStrip], ring[kRingRows][kRowFloats];
-    const int down = ceil_div(block.rows.size(), kOutputs), across = ceil_div(block.columns.size(), kOutputs);
+    const int down = tiles_in(block.rows.size()), across = tiles_in(block.columns.size());
     const int lanes = std::min(kStrip, reader.channels() - channel);
     for (int y = 0; y < down * kOutputs + 2; ++y) {
       reader.read(block.rows.first + y - 1, block.columns.first - 1, 1, across * kOutputs + 2, channel, pixels);
@@ -167,42 +249,43 @@ class Convolution {
     }
   }
 
-  void from_points(const float* products, const Block& block, int channel) const {
+  static void from_points(const float* products, const Block& block, int channel) {
     using namespace winograd;
-    PixelWriter out = writer(block, channel);
+    PixelWriter out(block.to, channel);
     const int bottom = block.rows.end, right = block.columns.end;
-    const bool pool = conv_.pool;
     for (int top = block.rows.first; top < bottom; top += kOutputs) {
       for (int left = block.columns.first; left < right; left += kOutputs, products += kStrip) {
-        Floats columns[kInputs][kOutputs], pixels[kOutputs][kOutputs], m[kInputs];
+        Floats columns[kInputs][kOutputs], pixels[2][kOutputs], m[kInputs];
         UNROLLED for (int x = 0; x < kInputs; ++x) {
           UNROLLED for (int y = 0; y < kInputs; ++y) m[y] = load(products + (y * kInputs + x) * kPitch * kStrip);
           transform_output(m, columns[x]);
         }
         UNROLLED for (int y = 0; y < kOutputs; ++y) {
           UNROLLED for (int x = 0; x < kInputs; ++x) m[x] = columns[x][y];
-          transform_output(m, pixels[y]);
-        }
-        if (pool) {
-          for (int y = 0; y < kOutputs && top + y + 1 < bottom; y += 2) {
-            out.write_pooled((top + y) / 2, left / 2, (right - left) / 2, pixels[y], pixels[y + 1]);
-          }
-          continue;
-        }
-        for (int y = 0; y < kOutputs && top + y < bottom; ++y) {
-          UNROLLED for (int x = 0; x < kOutputs; ++x) {
-            out.expect(top + y + kOutputs, left + x);
-            if (left + x < right) out.write(top + y, left + x, pixels[y][x]);
-          }
+          transform_output(m, pixels[y % 2]);
+          if (y % 2) out.write_rows(top + y - 1, left, bottom, right, pixels[0], pixels[1]);
         }
       }
     }
     if (block.moments) out.add_moments(block.moments + channel);
   }
 
-  const Host& host_;
   const Conv& conv_;
   const Filter& filter_;
-  Arena arena_;
-  std::vector<Scratch> scratch_;
+  const int down_, across_;  // blocks
+  int groups_;               // of pictures
 };
+
+inline Status convolve(const Host& host, const Conv& conv) {
+  const Convolution convolution(conv, host.threads);
+  const int threads = convolution.tasks() > 1 ? host.threads : 1;
+  const Filter* filters[] = {static_cast<const Filter*>(conv.filter), static_cast<const Filter*>(conv.shortcut)};
+  Arena arena;
+  std::vector<Convolution::Scratch> scratch(threads);
+  arena.allocate([&] {
+    for (Convolution::Scratch& each : scratch) each.allocate(arena, filters);
+  });
+  return run_jobs(host, threads, 1, 1, [&](Team& team, int, int) {
+    team.for_each(kNested, convolution.tasks(), [&](int task) { convolution.run(task, scratch[team.thread]); });
+  });
+}

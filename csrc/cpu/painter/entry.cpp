@@ -1,5 +1,6 @@
 #include "../entry.h"
 
+#include "classifier.h"
 #include "conv.h"
 #include "norm.h"
 #include "self_attention.h"
@@ -9,7 +10,7 @@ Status path_fast_pack_filter(const Host* host, PackFilter* in) {
 }
 
 Status path_fast_conv(const Host* host, const Conv* conv) {
-  return within_memory([&] { return Convolution(*host, *conv).run(); });
+  return within_memory([&] { return convolve(*host, *conv); });
 }
 
 Status path_fast_combine(const Host* host, const Combine* in) {
@@ -23,4 +24,12 @@ Status path_fast_group_affine(const Host*, const GroupAffine* in) {
 
 Status path_fast_self_attention(const Host* host, const SelfAttention* in) {
   return within_memory([&] { return self_attention(*host, *in); });
+}
+
+Status path_fast_pack_classifier(const Host* host, PackClassifier* in) {
+  return pack<Classifier>(*host, in->weights, in->packed, in->layers, in->count);
+}
+
+Status path_fast_classify(const Host* host, const Classify* in) {
+  return within_memory([&] { return static_cast<const Classifier*>(in->classifier)->classify(*host, *in); });
 }

@@ -1,4 +1,4 @@
-// A convolution's weight, packed: at Winograd's points for 3 × 3 with stride 1, and tap by tap for any other.
+// A convolution's weight, packed: at Winograd's points, or else tap by tap.
 #pragma once
 
 #include "../team.h"
@@ -7,15 +7,20 @@
 
 class Filter : public Packed {
  public:
+  static constexpr int kLongestSide = 5, kThinInputs = 3;
+
+  // Winograd's transforms cost as much for a few inputs as for a strip of them, and more than their products save.
+  enum Method { kGathered, kThin, kWinograd };
+
   const FilterShape shape;
-  const bool is_winograd;
+  const Method method;
   const int strips;     // of output channels
   Weight<Fp32> weight;  // for Winograd, kPoints strips for each of those
 
   explicit Filter(const FilterShape& given)
-      : shape(given), is_winograd(given.side == 3 && given.stride == 1), strips(ceil_div(given.outputs, kStrip)) {
-    const int depth = is_winograd ? shape.inputs : taps() * shape.inputs;
-    arena_.allocate([&] { weight.allocate(arena_, depth, strips * (is_winograd ? winograd::kPoints : 1)); });
+      : shape(given), method(method_for(given)), strips(ceil_div(given.outputs, kStrip)) {
+    const int depth = method == kWinograd ? shape.inputs : taps() * shape.inputs;
+    arena_.allocate([&] { weight.allocate(arena_, depth, strips * (method == kWinograd ? winograd::kPoints : 1)); });
   }
 
   int taps() const { return shape.side * shape.side; }
@@ -32,13 +37,19 @@ class Filter : public Packed {
   }
 
  private:
+  static Method method_for(const FilterShape& shape) {
+    if (shape.side == 1 || shape.stride > 1) return kGathered;
+    return shape.side == 3 && shape.inputs > kThinInputs ? kWinograd : kThin;
+  }
+
   void pack_vector(const float* source, int strip, int first, int input) const {
-    Floats g[9] = {};
+    Floats g[kLongestSide * kLongestSide];
+    std::fill_n(g, taps(), Floats{});
     for (int lane = 0, output = strip * kStrip + first; lane < kLanes && output < shape.outputs; ++lane, ++output) {
       for (int tap = 0; tap < taps(); ++tap)
         g[tap][lane] = source[(size_t(output) * shape.inputs + input) * taps() + tap];
     }
-    if (!is_winograd) {
+    if (method != kWinograd) {
       for (int tap = 0; tap < taps(); ++tap)
         store(weight.strip(strip) + (tap * shape.inputs + input) * kStrip + first, g[tap]);
       return;

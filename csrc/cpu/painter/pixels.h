@@ -47,6 +47,17 @@ class PixelReader {
     run.control ? copy<true, true>(run, scales) : copy<false, true>(run, scales);
   }
 
+  // One channel of a source that is x alone, in `count` pixels of row `y` from `x` on. They go to `to` side by side.
+  void read_channel(int y, int x, int count, int channel, float* to) const {
+    const Source& in = source_;
+    const int shift = in.upsample;
+    std::fill_n(to, count, 0.0f);
+    if (y < 0 || y >= in.height << shift) return;
+    const Range inside = Range{x, x + count}.within({0, in.width << shift});
+    const float* row = in.x + (picture_ * in.height + (y >> shift)) * in.width * in.x_channels + channel;
+    for (int i = inside.first; i < inside.end; ++i) to[i - x] = row[size_t(i >> shift) * in.x_channels];
+  }
+
  private:
   struct Run {
     const float *values, *control;
@@ -59,6 +70,7 @@ class PixelReader {
 
   template <bool kControl, bool kNorm>
   FLAT void copy(const Run run, const float* affine) const {
+    const bool activates = !source_.linear;
     Floats scales[kTileVectors] = {}, shifts[kTileVectors] = {};
     UNROLLED for (int v = 0; v < kTileVectors; ++v) {
       if (kNorm) scales[v] = load(affine + v * kLanes), shifts[v] = load(affine + channels() + v * kLanes);
@@ -71,7 +83,7 @@ class PixelReader {
         x[i] = kControl ? load(run.values + place) + load(run.control + place) : load(run.values + place);
         if (kNorm) x[i] = multiply_add(x[i], scales[v], shifts[v]);
       }
-      if (kNorm) silu(x);
+      if (kNorm && activates) silu(x);
       UNROLLED for (size_t i = 0; i < kCountOf<decltype(x)>; ++i) store(run.to + first * kStrip + i * kLanes, x[i]);
     });
   }
@@ -80,21 +92,37 @@ class PixelReader {
   const size_t picture_;
 };
 
-// Writes one vector of channels of a convolution's result: with its bias and residual, and gathering its moments.
+// Where the result of a convolution goes, for one picture. Any pointer but `out` may be null.
+struct Target {
+  float* out;
+  const float *residual, *bias, *extra_bias;
+  Ending ending;
+  int width, channels;
+};
+
+constexpr bool pools(Ending ending) { return ending == kReluPool || ending == kSiluPool; }
+
+// Writes one vector of channels of a convolution's result: with its biases and residual, and gathering its moments.
 class PixelWriter {
  public:
-  PixelWriter(float* out, const float* residual, const float* bias, int width, int channels, int channel)
-      : out_(out + channel),
-        residual_(residual ? residual + channel : nullptr),
-        bias_(bias ? load_up_to(bias + channel, channels - channel) : Floats{}),
-        width_(width),
-        channels_(channels),
-        lanes_(channels - channel) {}
+  static constexpr int kRun = 4;
+
+  INLINE PixelWriter(const Target& to, int channel)
+      : out_(to.out + channel),
+        residual_(to.residual ? to.residual + channel : nullptr),
+        width_(to.width),
+        channels_(to.channels),
+        lanes_(to.channels - channel),
+        ending_(to.ending) {
+    if (to.bias) bias_ = load_up_to(to.bias + channel, lanes_);
+    if (to.extra_bias) bias_ += load_up_to(to.extra_bias + channel, lanes_);
+  }
 
   INLINE void write(size_t y, size_t x, Floats sum) {
     const size_t place = (y * width_ + x) * channels_;
     sum += bias_;
     if (residual_) sum += load_up_to(residual_ + place, lanes_);
+    if (ending_ == kRelu) sum = at_least(sum, Floats{});
     store_up_to(out_ + place, lanes_, sum);
     sum_ += sum, squares_ = multiply_add(sum, sum, squares_);
   }
@@ -106,19 +134,12 @@ class PixelWriter {
     if (residual_) prefetch(residual_, bytes, 1);
   }
 
-  // The largest SiLU of each 2 × 2 pixels in two rows of four. SiLU falls and then rises, so that is the smallest
-  // sum's or the largest's. `count` of the two results are wanted.
-  INLINE void write_pooled(size_t y, size_t x, int count, const Floats (&upper)[4], const Floats (&lower)[4]) const {
-    Floats ends[4];
-    UNROLLED for (int i = 0; i < 4; i += 2) {
-      ends[i] = at_least(at_least(upper[i], upper[i + 1]), at_least(lower[i], lower[i + 1])) + bias_;
-      ends[i + 1] = at_most(at_most(upper[i], upper[i + 1]), at_most(lower[i], lower[i + 1])) + bias_;
-    }
-    silu(ends);
-    UNROLLED for (int i = 0; i < 2; ++i) {
-      if (i < count)
-        store_up_to(out_ + (y * (width_ / 2) + x + i) * channels_, lanes_, at_least(ends[2 * i], ends[2 * i + 1]));
-    }
+  // Two rows of kRun pixels from an even `y` and `x` on, as far as they lie above `bottom` and left of `right`.
+  INLINE void write_rows(int y, int x, int bottom, int right, const Floats (&upper)[kRun],
+                         const Floats (&lower)[kRun]) {
+    if (pools(ending_)) return y + 1 < bottom ? write_pooled(y / 2, x / 2, (right - x) / 2, upper, lower) : void();
+    if (y < bottom) write_row(y, x, right - x, upper);
+    if (y + 1 < bottom) write_row(y + 1, x, right - x, lower);
   }
 
   // `moments` is (2, channels), at this vector's first channel.
@@ -128,9 +149,40 @@ class PixelWriter {
   }
 
  private:
+  INLINE void write_row(int y, int x, int count, const Floats (&sums)[kRun]) {
+    if (count < kRun || lanes_ < kLanes) {
+      UNROLLED for (int i = 0; i < kRun; ++i) {
+        if (i < count) write(y, x + i, sums[i]);
+      }
+      return;
+    }
+    UNROLLED for (int i = 0; i < kRun; ++i) expect(y + kRun, x + i);
+    UNROLLED for (int i = 0; i < kRun; ++i) write(y, x + i, sums[i]);
+  }
+
+  // SiLU falls and then rises, so its largest value is the smallest sum's or the largest's.
+  INLINE void write_pooled(size_t y, size_t x, int count, const Floats (&upper)[kRun],
+                           const Floats (&lower)[kRun]) const {
+    Floats ends[kRun] = {};
+    UNROLLED for (int i = 0; i < kRun; i += 2) {
+      ends[i] = at_least(at_least(upper[i], upper[i + 1]), at_least(lower[i], lower[i + 1])) + bias_;
+    }
+    if (ending_ == kSiluPool) {
+      UNROLLED for (int i = 0; i < kRun; i += 2) {
+        ends[i + 1] = at_most(at_most(upper[i], upper[i + 1]), at_most(lower[i], lower[i + 1])) + bias_;
+      }
+      silu(ends);
+    }
+    UNROLLED for (int i = 0; i < kRun / 2; ++i) {
+      if (i < count)
+        store_up_to(out_ + (y * (width_ / 2) + x + i) * channels_, lanes_, at_least(ends[2 * i], ends[2 * i + 1]));
+    }
+  }
+
   float* out_;
   const float* residual_;
-  Floats bias_, sum_{}, squares_{};
+  Floats bias_{}, sum_{}, squares_{};
   size_t width_, channels_;
   int lanes_;
+  Ending ending_;
 };

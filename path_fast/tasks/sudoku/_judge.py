@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ._assets import ASSETS, JUDGE_FILE, load_asset
-from ._glyphs import IMAGE_SIZE, split_cells, to_usual_size
+from ._glyphs import CELL_SIZE, IMAGE_SIZE, split_cells, to_usual_size
 
 # A cell has ink when this many pixels are this much brighter than its darkest one.
 _INK_PIXELS = 4
@@ -35,7 +35,9 @@ class Judge(nn.Module):
         )
 
     def forward(self, cells: Tensor) -> Tensor:
-        return self.layers(cells)
+        from ...engine.sequential import run_sequential  # only here: making and checking puzzles needs no engine
+
+        return run_sequential(self.layers, cells)
 
     @torch.no_grad()
     def read(self, images: Tensor) -> Tensor:
@@ -54,10 +56,12 @@ class Judge(nn.Module):
 
 def read_cells(judge: Judge, cells: Tensor, digits: int = 9) -> Tensor:
     """Which of the first `digits` digits each cell (n, 1, size, size) shows."""
-    finite = cells.isfinite().flatten(1).all(dim=1)
-    cells = to_usual_size(cells.nan_to_num()).clamp(0, 1)
-    contrast = cells - cells.amin(dim=(2, 3), keepdim=True)
-    inked = (contrast > _INK_CONTRAST).flatten(1).sum(dim=1) >= _INK_PIXELS
+    pixels = cells.flatten(1)
+    finite = pixels.amin(1).isfinite() & pixels.amax(1).isfinite()  # both pass on a NaN
+    cells = cells.nan_to_num()
+    cells = (cells if cells.shape[2:] == (CELL_SIZE, CELL_SIZE) else to_usual_size(cells)).clamp_(0, 1)
+    pixels = cells.detach().flatten(1)
+    inked = (pixels - pixels.amin(1, keepdim=True)).gt_(_INK_CONTRAST).sum(1) >= _INK_PIXELS  # floats sum faster
     return torch.where(finite & inked, judge(cells)[:, :digits].argmax(dim=1) + 1, 0)
 
 

@@ -122,7 +122,7 @@ Packed* filter(FilterShape shape) {
 enum Fused { kNothing, kResnet, kEnlarged, kPooled };
 
 void conv(const std::string& name, FilterShape shape, int height, int width, Fused fused) {
-  const int pictures = 2, skip = fused == kResnet ? 32 : 0, pixels = height * width;
+  const int pictures = height * width < 100 ? 7 : 2, skip = fused == kResnet ? 32 : 0, pixels = height * width;
   const int upsample = fused == kEnlarged, pool = fused == kPooled;
   Source source{drawn(pictures * pixels * (shape.inputs - skip)),
                 nullptr,
@@ -159,12 +159,31 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
   Floats out(pictures * (down >> pool) * (across >> pool) * shape.outputs, NAN),
       moments(pictures * blocks * 2 * shape.outputs, NAN);
   Packed *main = filter(shape), *shortcut = skip ? filter({shape.outputs, shape.inputs, 1, 1}) : nullptr;
-  const Conv call{main,     shortcut, source, raw,  drawn(shape.outputs), pool ? nullptr : drawn(out.size()),
-                  pictures, down,     across, pool, out.data(),           pool ? nullptr : moments.data()};
+  Conv call{main, shortcut, source, raw, drawn(shape.outputs), drawn(shape.outputs)};
+  call.pictures = pictures, call.height = down, call.width = across, call.out = out.data();
+  if (pool) call.ending = kSiluPool;
+  if (!pool) call.residual = drawn(out.size()), call.moments = moments.data();
   path_fast_conv(&kHost, &call);
   path_fast_free(main), path_fast_free(shortcut);
   print("fp32/" + name, out);
   if (!pool) print("fp32/" + name + "/moments", moments);
+}
+
+void classifier(const std::string& name, const std::vector<Layer>& layers, int pictures, int height, int width) {
+  std::vector<const float*> weights;
+  for (const auto& [shape, ending] : layers) {
+    const int depth = shape.inputs * shape.side * shape.side;
+    weights.push_back(drawn(shape.outputs * depth, 1 / std::sqrt(float(depth))));
+    weights.push_back(drawn(shape.outputs));
+  }
+  PackClassifier packing{layers.data(), int(layers.size()), weights.data(), nullptr};
+  path_fast_pack_classifier(&kHost, &packing);
+  Floats out(pictures * layers.back().shape.outputs, NAN);
+  const float* in = drawn(pictures * height * width * layers[0].shape.inputs);
+  const Classify call{packing.packed, in, pictures, height, width, out.data()};
+  path_fast_classify(&kHost, &call);
+  path_fast_free(packing.packed);
+  print("fp32/" + name, out);
 }
 
 int main(int arguments, char**) {
@@ -185,6 +204,12 @@ int main(int arguments, char**) {
   conv("resnet", {32, 96, 3, 1}, 25, 27, kResnet);
   conv("enlarged", {32, 32, 3, 1}, 3, 13, kEnlarged);
   conv("pooled", {64, 2, 3, 1}, 7, 27, kPooled);
+  conv("small", {40, 96, 3, 1}, 5, 9, kResnet);
+  conv("five", {19, 3, 5, 1}, 25, 24, kNothing);
+
+  classifier("classifier",
+             {{{20, 3, 5, 1}, kReluPool}, {{33, 20, 3, 1}, kRelu}, {{35, 396, 1, 1}, kRelu}, {{9, 35, 1, 1}, kPlain}},
+             59, 7, 9);
 
   Floats mixed(2 * 49 * 32, NAN);
   const SelfAttention attention{drawn(3 * mixed.size()), 2, 49, 32, 4, mixed.data()};

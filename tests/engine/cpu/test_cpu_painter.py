@@ -39,13 +39,24 @@ def kernels(instruction_set):
 @pytest.mark.parametrize(("height", "width"), [(1, 2), (9, 9), (26, 51)])
 @pytest.mark.parametrize(
     ("inputs", "outputs", "side", "stride"),
-    [(1, 32, 3, 1), (11, 64, 3, 1), (32, 3, 3, 1), (64, 32, 3, 2), (96, 32, 1, 1)],
+    [(1, 32, 3, 1), (3, 19, 5, 1), (11, 64, 3, 1), (32, 3, 3, 1), (64, 32, 3, 2), (96, 32, 1, 1)],
 )
 def test_a_convolution_and_its_moments(kernels, height, width, inputs, outputs, side, stride):
     layer, x = nn.Conv2d(inputs, outputs, side, stride, side // 2), torch.randn(2, height, width, inputs)
     out, exact = kernels.conv(layer, Joined(x)), copy.deepcopy(layer).double()(first(x))
     assert_close(out.values, exact)
     assert relative_error(out.moments.sum(1), torch.stack([exact.sum((2, 3)), exact.square().sum((2, 3))], 1)) < 1e-5
+
+
+@pytest.mark.parametrize("side", [3, 9, 28])
+def test_small_pictures_that_share_a_task_come_out_as_they_do_alone(kernels, side):
+    layer, norm, x = nn.Conv2d(32, 32, 3, padding=1), nn.GroupNorm(8, 32), torch.randn(41, side, side, 32)
+
+    def resnet(x):
+        return kernels.conv(layer, Joined(x), kernels.group_affine(norm, side**2, kernels.measure(x), None), residual=x)
+
+    for together, *alone in zip(resnet(x), *map(resnet, x.split(1)), strict=True):
+        assert torch.equal(together, torch.cat(alone))
 
 
 @pytest.mark.parametrize("controls", [1, 2])

@@ -1,11 +1,15 @@
 """The canvas on the CPU's fused kernels."""
 
+import functools
+
 import torch
 from torch import Tensor
 
+from ....reference.code_encoder import CodeEncoder
 from ... import fused_steering, fused_unet
 from ...canvas import Canvas, require_one_dtype
 from ...painter_limits import Limits, fuses_encoder, obstacles
+from .classifiers import classify_codes
 
 PIXELS_A_THREAD = 21_000  # in one pass. More pictures at a time would only push each other out of the caches
 
@@ -19,12 +23,18 @@ class CpuCanvas(Canvas):
 
     @torch.autocast("cpu", enabled=False)
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
+        if isinstance(self.encoder, CodeEncoder):
+            return self.encoder(puzzle, x_t, t, functools.partial(classify_codes, self.encoder))
         if not fuses_encoder(self._obstacles):
             return super().encode(puzzle, x_t, t)
         passes = self._passes(len(x_t))
         return torch.cat(
             [fused_steering.encode(self._kernels, self.encoder, puzzle[rows], x_t[rows], t) for rows in passes]
         )
+
+    def read(self, puzzles: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast("cpu", enabled=False):
+            return self.encoder.read(puzzles, functools.partial(classify_codes, self.encoder))
 
     @torch.autocast("cpu", enabled=False)
     def steer(self, branch: int, logits: Tensor) -> None:
