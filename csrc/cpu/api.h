@@ -141,7 +141,7 @@ EXPORT Status path_fast_group_think(const Host*, const GroupThink*);
 EXPORT Status path_fast_group_advance(const Host*, const GroupAdvance*);
 
 // The Painter. Pictures are channels last, with a multiple of 32 channels. Only a convolution with stride 1 takes any
-// other number: as its outputs, or as inputs that have no skip and no norm.
+// other number: as its outputs, or as inputs that have no skip and no norm. A side of 5 takes neither of those.
 
 constexpr int kBlockSide = 24;  // a convolution gives moments for each block of at most this many pixels a side
 
@@ -178,9 +178,10 @@ struct Conv {
   float *out, *moments;  // the latter (pictures, blocks, 2, channels), or null
 };
 
-// out = silu(values × scale + shift) + addend, or without `affine` values + addend. `out` and `addend` may be null.
+// out = silu(values × scale + shift) + addend, or without `affine` values + bias + addend. Those two and `out` may be
+// null.
 struct Combine {
-  const float *values, *affine, *addend;
+  const float *values, *affine, *bias, *addend;
   int pictures, pixels, channels, addend_step;
   float *out, *moments;  // the latter has a part for each kBlockSide² pixels
 };
@@ -197,6 +198,13 @@ struct GroupAffine {
   int pictures, pixels, groups;
   float eps;
   float* affine;
+};
+
+// Bilinearly, as PyTorch does without `align_corners`. It takes any number of channels.
+struct Enlarge {
+  const float* in;
+  int pictures, side, channels, new_side;
+  float* out;
 };
 
 // A small network of convolutions with stride 1. One of side 1 is a linear layer on all of the picture before it.
@@ -225,10 +233,44 @@ struct SelfAttention {
   float* out;  // (pictures, tokens, width)
 };
 
+// A recorded call. Its `pictures`, and the pointers that its links name, are filled in for each pass.
+enum Kernel : int { kConv, kCombine, kGroupAffine, kSelfAttention, kEnlarge };
+
+constexpr int kInScratch = -1;
+
+struct Link {
+  int field;       // the pointer's place in the arguments, in bytes
+  int buffer;      // an index into the replay's buffers, or kInScratch
+  int64_t offset;  // in floats. In the scratch memory it counts once for each picture of a pass
+};
+
+struct Step {
+  Kernel kernel;
+  const void* arguments;
+  const Link* links;
+  int link_count;
+};
+
+struct Buffer {
+  float* data;
+  int64_t step;  // floats from one picture's to the next; 0 if all share it
+};
+
+struct Replay {
+  const Step* steps;
+  int step_count;
+  const Buffer* buffers;
+  int pictures, most_a_pass;
+  float* scratch;  // `scratch_floats` for each of min(pictures, threads × most_a_pass)
+  int64_t scratch_floats;
+};
+
 EXPORT Status path_fast_pack_filter(const Host*, PackFilter*);
 EXPORT Status path_fast_conv(const Host*, const Conv*);
 EXPORT Status path_fast_combine(const Host*, const Combine*);
 EXPORT Status path_fast_group_affine(const Host*, const GroupAffine*);
 EXPORT Status path_fast_self_attention(const Host*, const SelfAttention*);
+EXPORT Status path_fast_enlarge(const Host*, const Enlarge*);
+EXPORT Status path_fast_replay(const Host*, const Replay*);
 EXPORT Status path_fast_pack_classifier(const Host*, PackClassifier*);
 EXPORT Status path_fast_classify(const Host*, const Classify*);

@@ -1,7 +1,8 @@
 """Mirrors csrc/cpu/api.h, which says what each field means."""
 
 import ctypes
-from ctypes import c_float, c_int, c_uint64, c_void_p
+from collections.abc import Iterator
+from ctypes import c_float, c_int, c_int64, c_uint64, c_void_p
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ STAGES = (
 )
 BLOCK_SIDE, GROUP_MULTIPLE = 24, 16
 PLAIN, RELU, RELU_POOL, SILU_POOL = range(4)
+KERNELS = ("conv", "combine", "group_affine", "self_attention", "enlarge")
+IN_SCRATCH = -1
 
 
 def _fields(**kinds: Any) -> list[tuple[str, Any]]:
@@ -47,6 +50,15 @@ class Struct(ctypes.Structure):
     def __init__(self, *args: Any, **named: Any) -> None:
         self._given = (args, named)
         super().__init__(*map(self._raw, args), **{name: self._raw(value) for name, value in named.items()})
+
+    def pointees(self) -> Iterator[tuple[int, Tensor | c_void_p]]:
+        """Each tensor and pointer that it was given, also within other structs, after its field's place in bytes."""
+        args, named = self._given
+        for name, value in (*zip((field[0] for field in self._fields_), args, strict=False), *named.items()):
+            if isinstance(value, Struct):
+                yield from ((getattr(type(self), name).offset + place, each) for place, each in value.pointees())
+            elif isinstance(value, Tensor | c_void_p):
+                yield getattr(type(self), name).offset, value
 
     @staticmethod
     def _raw(value: Any) -> Any:
@@ -187,6 +199,7 @@ class Combine(Struct):
     _fields_ = _fields(
         values=c_void_p,
         affine=c_void_p,
+        bias=c_void_p,
         addend=c_void_p,
         pictures=c_int,
         pixels=c_int,
@@ -215,6 +228,10 @@ class GroupAffine(Struct):
     )
 
 
+class Enlarge(Struct):
+    _fields_ = _fields(given=c_void_p, pictures=c_int, side=c_int, channels=c_int, new_side=c_int, out=c_void_p)
+
+
 class Layer(Struct):
     _fields_ = _fields(shape=FilterShape, ending=c_int)
 
@@ -229,3 +246,27 @@ class Classify(Struct):
 
 class SelfAttention(Struct):
     _fields_ = _fields(qkv=c_void_p, pictures=c_int, tokens=c_int, width=c_int, heads=c_int, out=c_void_p)
+
+
+class Link(ctypes.Structure):
+    _fields_ = _fields(field=c_int, buffer=c_int, offset=c_int64)
+
+
+class Step(ctypes.Structure):
+    _fields_ = _fields(kernel=c_int, arguments=c_void_p, links=ctypes.POINTER(Link), link_count=c_int)
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = _fields(data=c_void_p, step=c_int64)
+
+
+class Replay(Struct):
+    _fields_ = _fields(
+        steps=ctypes.POINTER(Step),
+        step_count=c_int,
+        buffers=ctypes.POINTER(Buffer),
+        pictures=c_int,
+        most_a_pass=c_int,
+        scratch=c_void_p,
+        scratch_floats=c_int64,
+    )

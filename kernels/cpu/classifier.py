@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from . import api
 from .library import Library
-from .packed import as_floats, packed
+from .packed import as_floats, floats, packed
 
 
 class Layer(NamedTuple):
@@ -39,7 +38,7 @@ def classify(library: Library, layers: Sequence[Layer], pictures: Tensor) -> Ten
     weights = [tensor for layer in layers for tensor in layer.tensors()]
     variant = tuple((layer.ending, layer.norm and layer.norm.eps) for layer in layers)
     classifier = packed(library, "pack_classifier", weights, variant, lambda _: _packing(layers))
-    out = torch.empty(batch, len(layers[-1].module.weight), dtype=torch.float32, device="cpu")
+    out = floats(batch, len(layers[-1].module.weight))
     arguments = api.Classify(classifier, as_floats(pictures.permute(0, 2, 3, 1)), batch, height, width, out)
     library.call("classify", arguments, {"reading cells": batch * flops})
     return out

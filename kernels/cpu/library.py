@@ -44,9 +44,15 @@ class Library:
         if not self.functions.path_fast_start():
             raise OSError(f"the operating system does not allow {self.name}")
 
-    def call(self, name: str, arguments: api.Struct, flops: Mapping[str, float] | None = None) -> None:
-        """`flops` names the stages of the call, for whoever is recording their times."""
+    def call(
+        self, name: str, arguments: api.Struct, flops: Mapping[str, float] | None = None, threads: int | None = None
+    ) -> None:
+        """`flops` names the stages of the call, for whoever is recording their times.
+
+        `threads` is for arguments that have room for just so many: PyTorch's number may change at any time.
+        """
         host, recording = _host(), timing.current()
+        host.threads = threads or host.threads
         if recording is not None:
             nanoseconds, started = (ctypes.c_int64 * len(api.STAGES))(), time.perf_counter()
             host.nanoseconds = ctypes.addressof(nanoseconds)

@@ -62,3 +62,7 @@ def _owning(library: Library, pointer: int, digest: bytes) -> Packed:
 
 def as_floats(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
+
+
+def floats(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu")

@@ -1,25 +1,43 @@
 """Launchers of csrc/cpu/painter. Pictures are contiguous (batch, height, width, channels), in fp32."""
 
+import copy
 import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from path_fast.kernels.pictures import Features, Joined, Shortcut, per_image
 
 from . import api
 from .library import Library
-from .packed import Packed, as_floats, packed
+from .packed import Packed, as_floats, floats, packed
+from .tape import Recorder
 
 CHANNEL_MULTIPLE = 32
 
+Kept = TypeVar("Kept")
+
 
 class PainterKernels:
-    """The CPU's answer to `engine.fused_unet.Kernels`, which describes each method."""
+    """The CPU's answer to `engine.fused_unet.Kernels`, which describes each method.
+
+    It reads each weight once, so changed weights need a new one. No method computes anything in PyTorch on a picture
+    that is channels last in memory, which a tape would miss.
+    """
 
     def __init__(self, library: Library) -> None:
         self._library = library
+        self._call: Callable[[str, api.Struct, dict[str, float]], None] = library.call
+        self._empty: Callable[..., Tensor] = floats
+        self._kept: dict[Hashable, Any] = {}
+
+    def onto(self, recorder: Recorder) -> "PainterKernels":
+        """The same with the same weights, but its calls are only noted."""
+        noting = copy.copy(self)
+        noting._call, noting._empty = recorder.call, recorder.empty
+        return noting
 
     @staticmethod
     def takes_width(channels: int) -> bool:
@@ -35,28 +53,14 @@ class PainterKernels:
         residual: Tensor | None = None,
         shortcut: Shortcut | None = None,
         upsample: bool = False,
-        pool: bool = False,
-        out: Tensor | None = None,
     ) -> Features:
-        (batch, *sides, channels), stride, outputs = source.x.shape, layer.stride[0], layer.out_channels
-        if channels + source.skip_channels != layer.weight.shape[1]:
-            raise ValueError(f"a convolution of {layer.weight.shape[1]} channels got {channels + source.skip_channels}")
-        height, width = (math.ceil((side << upsample) / stride) for side in sides)
-        out = source.x.new_empty(batch, height >> pool, width >> pool, outputs) if out is None else out
-        blocks = 0 if pool else math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
-        moments = out.new_empty(batch, blocks, 2, outputs)
-        arguments = api.Conv(
-            self._filter(layer.weight, stride),
-            shortcut and self._filter(shortcut.weight, 1),
-            _source(source, affine, upsample),
-            _source(shortcut.source) if shortcut else api.Source(),
-            *(layer.bias, extra_bias, residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN),
-            *(out, None if pool else moments),
-        )
-        weights = layer.weight.numel() + (shortcut.weight.numel() if shortcut else 0)
-        stage = f"conv {layer.kernel_size[0]}×{layer.kernel_size[0]}, {layer.in_channels} to {outputs}, at {height}"
-        self._library.call("conv", arguments, {stage: 2 * batch * height * width * weights})
-        return Features(out, moments)
+        return self._conv([layer], source, affine, extra_bias, residual, shortcut, upsample)
+
+    def linear(self, layers: Sequence[Any], x: Tensor, affine: Tensor | None = None) -> Tensor:
+        return self._conv(layers, Joined(x), affine, linear=True).values
+
+    def add_linear(self, layer: nn.Linear, x: Tensor, addend: Tensor) -> Features:
+        return self._conv([layer], Joined(x), residual=addend)
 
     def first_conv(self, layer: nn.Conv2d, picture: Tensor) -> Features:
         return self.conv(layer, Joined(picture.permute(0, 2, 3, 1).contiguous()))
@@ -64,12 +68,17 @@ class PainterKernels:
     def pooled_convs(self, layers: list[nn.Conv2d], picture: Tensor) -> Tensor:
         h = picture.permute(0, 2, 3, 1).contiguous()
         for layer in layers:
-            h = self.conv(layer, Joined(h), pool=True).values
+            h = self._conv([layer], Joined(h), pool=True).values
         return h
 
     def enlarge(self, code: Tensor, size: int) -> Tensor:
-        code = code.contiguous(memory_format=torch.channels_last)
-        return F.interpolate(code, size, mode="bilinear", align_corners=False).permute(0, 2, 3, 1).contiguous()
+        code = code.permute(0, 2, 3, 1).contiguous()
+        batch, side, _, channels = code.shape
+        if side == size:
+            return code
+        out = self._empty(batch, size, size, channels)
+        self._call("enlarge", api.Enlarge(code, batch, side, channels, size, out), {"enlarging the code": 0})
+        return out
 
     def tap(
         self,
@@ -80,17 +89,18 @@ class PainterKernels:
         affine: Tensor | None = None,
     ) -> Tensor:
         if update is not None:
-            self._combine(update, affine, h, out=update)
+            self._combine(update, h, update, affine=affine)
             h = update
-        self.conv(zero_conv, Joined(h), out=control)
+        self._conv([zero_conv], Joined(h), out=control)
         return h
 
     def measure(self, values: Tensor, addend: Tensor | None = None) -> Tensor:
-        return self._combine(values, None, addend, None)
+        return self._combine(values, addend, None)
 
     def complete(self, values: Tensor, bias: Tensor, *, addend: Tensor) -> Features:
-        out = values + bias
-        return Features(out, self._combine(out, None, addend, out))
+        _check_bias(bias, values.shape[3])
+        out = self._empty(*values.shape)
+        return Features(out, self._combine(values, addend, out, bias=bias))
 
     def group_affine(self, norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moments: Tensor | None) -> Tensor:
         x, skip = (
@@ -98,48 +108,116 @@ class PainterKernels:
         )
         if x.channels + skip.channels != norm.num_channels:
             raise ValueError(f"a norm of {norm.num_channels} channels got {x.channels + skip.channels}")
-        affine = x_moments.new_empty(len(x_moments), 2, norm.num_channels)
-        arguments = api.GroupAffine(
-            x, skip, norm.weight, norm.bias, len(affine), pixels, norm.num_groups, norm.eps, affine
-        )
-        self._library.call("group_affine", arguments, {"GroupNorm's scale and shift": 0})
+        affine = self._empty(len(x_moments), 2, norm.num_channels)
+        weight, bias = self._copy([norm.weight]), self._copy([norm.bias])
+        arguments = api.GroupAffine(x, skip, weight, bias, len(affine), pixels, norm.num_groups, norm.eps, affine)
+        self._call("group_affine", arguments, {"GroupNorm's scale and shift": 0})
         return affine
-
-    def normalized(self, x: Tensor, affine: Tensor) -> Tensor:
-        scale, shift = affine[:, :, None, None].unbind(1)
-        return torch.addcmul(shift, x, scale)
 
     def attention(self, qkv: Tensor) -> Tensor:
         batch, tokens, _, heads, head_dim = qkv.shape
-        out = qkv.new_empty(batch, tokens, heads * head_dim)
+        out = self._empty(batch, tokens, heads * head_dim)
         arguments = api.SelfAttention(qkv, batch, tokens, heads * head_dim, heads, out)
-        self._library.call("self_attention", arguments, {"the Painter's attention": 4 * tokens * out.numel()})
+        self._call("self_attention", arguments, {"the Painter's attention": 4 * tokens * out.numel()})
         return out
 
-    def _combine(self, values: Tensor, affine: Tensor | None, addend: Tensor | None, out: Tensor | None) -> Tensor:
+    def _conv(
+        self,
+        layers: Sequence[Any],
+        source: Joined,
+        affine: Tensor | None = None,
+        extra_bias: Tensor | None = None,
+        residual: Tensor | None = None,
+        shortcut: Shortcut | None = None,
+        upsample: bool = False,
+        *,
+        linear: bool = False,
+        pool: bool = False,
+        out: Tensor | None = None,
+    ) -> Features:
+        """The results of `layers` lie side by side. A linear layer is a convolution of side 1."""
+        weights, stride = [layer.weight for layer in layers], getattr(layers[0], "stride", (1,))[0]
+        shape = _filter_shape(weights, stride)
+        batch, *sides, channels = source.x.shape
+        if channels + source.skip_channels != shape.inputs:
+            raise ValueError(f"a convolution of {shape.inputs} channels got {channels + source.skip_channels}")
+        if shape.side not in ((1, 3, 5) if affine is None and source.skip is None else (1, 3)):
+            raise ValueError(f"there is no kernel for this convolution of side {shape.side}")
+        height, width = (math.ceil((side << upsample) / stride) for side in sides)
+        out = self._empty(batch, height >> pool, width >> pool, shape.outputs) if out is None else out
+        blocks = math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
+        moments = self._empty(batch, blocks, 2, shape.outputs)
+        if extra_bias is not None:
+            _check_bias(extra_bias, shape.outputs)
+        arguments = api.Conv(
+            self._filter(weights, stride),
+            shortcut and self._filter([shortcut.weight], 1),
+            _source(source, affine, upsample, linear),
+            _source(shortcut.source) if shortcut else api.Source(),
+            self._copy([layer.bias for layer in layers]),
+            self._copy([extra_bias]) if isinstance(extra_bias, nn.Parameter) else extra_bias,
+            *(residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN, out, moments),
+        )
+        count = sum(map(Tensor.numel, weights)) + (shortcut.weight.numel() if shortcut else 0)
+        stage = f"conv {shape.side}×{shape.side}, {shape.inputs} to {shape.outputs}, at {height}"
+        self._call("conv", arguments, {stage: 2 * batch * height * width * count})
+        return Features(out, moments)
+
+    def _combine(
+        self,
+        values: Tensor,
+        addend: Tensor | None,
+        out: Tensor | None,
+        affine: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
         batch, height, width, channels = values.shape
         _check_addend(values, addend)
-        moments = values.new_empty(batch, math.ceil(height * width / api.BLOCK_SIDE**2), 2, channels)
+        moments = self._empty(batch, math.ceil(height * width / api.BLOCK_SIDE**2), 2, channels)
         arguments = api.Combine(
-            values, affine, addend, batch, height * width, channels, per_image(addend), out, moments
+            values, affine, bias, addend, batch, height * width, channels, per_image(addend), out, moments
         )
-        self._library.call("combine", arguments, {"sums and moments": 0})
+        self._call("combine", arguments, {"sums and moments": 0})
         return moments
 
-    def _filter(self, weight: Tensor, stride: int) -> Packed:
-        shape = api.FilterShape(*weight.shape[:3], stride)
-        return packed(self._library, "pack_filter", [weight], stride, lambda floats: api.PackFilter(shape, *floats))
+    def _filter(self, weights: list[Tensor], stride: int) -> Packed:
+        def packing(parts: list[Tensor]) -> api.Struct:
+            return api.PackFilter(_filter_shape(weights, stride), torch.cat(parts))
+
+        variant = (stride, len(weights))
+        return self._once(weights, variant, lambda: packed(self._library, "pack_filter", weights, variant, packing))
+
+    def _copy(self, parameters: Sequence[Tensor]) -> Tensor:
+        """A tape keeps its address, and a parameter's own memory goes when its `.data` is replaced."""
+        return self._once(parameters, None, lambda: nn.Parameter(torch.cat([*parameters]), requires_grad=False))
+
+    def _once(self, weights: Sequence[Tensor], variant: Hashable, make: Callable[[], Kept]) -> Kept:
+        if (key := (variant, *map(id, weights))) not in self._kept:
+            self._kept[key] = make(), weights  # which keeps their ids from being used again
+        return self._kept[key][0]
 
 
-def _source(source: Joined, affine: Tensor | None = None, upsample: bool = False) -> api.Source:
+def _filter_shape(weights: Sequence[Tensor], stride: int) -> api.FilterShape:
+    _, inputs, side, *_ = (*weights[0].shape, 1)
+    return api.FilterShape(sum(weight.shape[0] for weight in weights), inputs, side, stride)
+
+
+def _source(source: Joined, affine: Tensor | None = None, upsample: bool = False, linear: bool = False) -> api.Source:
     if source.skip is not None:
         if source.skip.shape[:3] != source.x.shape[:3]:
             raise ValueError(f"a skip of {tuple(source.skip.shape)} cannot join {tuple(source.x.shape)}")
         _check_addend(source.skip, source.control)
     x, skip, control = (None if picture is None else as_floats(picture) for picture in source)
-    return api.Source(x, skip, control, affine, *source.x.shape[1:], source.skip_channels, per_image(control), upsample)
+    return api.Source(
+        x, skip, control, affine, *source.x.shape[1:], source.skip_channels, per_image(control), upsample, linear
+    )
 
 
 def _check_addend(values: Tensor, addend: Tensor | None) -> None:
     if addend is not None and (addend.shape[1:] != values.shape[1:] or len(addend) not in (1, len(values))):
         raise ValueError(f"a picture of {tuple(addend.shape)} cannot be added to one of {tuple(values.shape)}")
+
+
+def _check_bias(bias: Tensor, channels: int) -> None:
+    if bias.numel() != channels:
+        raise ValueError(f"a bias of {tuple(bias.shape)} cannot be added to {channels} channels of every picture")

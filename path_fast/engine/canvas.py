@@ -1,9 +1,10 @@
 """What a sampler needs around the Thinker while it paints one batch, in plain PyTorch."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..reference import painter
 from ..reference.couplings import Coupling
@@ -26,6 +27,7 @@ class Canvas:
         hint: Hint | None = None,
     ) -> None:
         self.encoder, self.adapter, self.unet, self.conditions, self.hint = encoder, adapter, unet, conditions, hint
+        self.obstacles: dict[Hashable, dict[str, str | None]] = {}  # what `painter_limits` has found, by its limits
         self._controls: dict[int, Any] = {}
 
     @property
@@ -58,8 +60,20 @@ class Canvas:
 
 def require_one_dtype(plain: Canvas) -> None:
     """Kernels are given bare addresses, and would take any weights for the Painter's."""
-    like = plain.unet.conv_in.weight
+    dtype, device = plain.unet.conv_in.weight.dtype, plain.unet.conv_in.weight.device
     for name, part in (("encoder", plain.encoder), ("adapter", plain.adapter), ("Painter", plain.unet)):
-        if others := [w for w in part.parameters() if (w.dtype, w.device) != (like.dtype, like.device)]:
+        if others := [w for w in parameters_of(modules_of(part)) if w.dtype != dtype or w.device != device]:
             found = f"the {name} has {others[0].dtype} on {others[0].device}"
-            raise ValueError(f"all weights around the Thinker must be {like.dtype} on {like.device}, but {found}")
+            raise ValueError(f"all weights around the Thinker must be {dtype} on {device}, but {found}")
+
+
+def modules_of(*roots: nn.Module) -> list[nn.Module]:
+    """PyTorch's own walks build every name on the way, which for a small Painter takes longer than painting."""
+    modules = list(roots)
+    for module in modules:
+        modules += [child for child in module._modules.values() if child is not None]
+    return modules
+
+
+def parameters_of(modules: list[nn.Module]) -> list[Tensor]:
+    return [weight for module in modules for weight in module._parameters.values() if weight is not None]

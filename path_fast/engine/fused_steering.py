@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any, cast
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..kernels.pictures import Joined
@@ -34,11 +33,15 @@ def of_rows(controls: Controls, rows: slice) -> Controls:
 
 def steer(kernels: Kernels, adapter: Adapter, logits: Tensor, controls: Controls) -> None:
     """Write the adapter's residuals into `controls`, where they stay until the logits change."""
-    h = kernels.enlarge(adapter.code(logits), adapter.image_size)
+    steer_by_code(kernels, adapter, adapter.code(logits), controls)
+
+
+def steer_by_code(kernels: Kernels, adapter: Adapter, code: Tensor, controls: Controls) -> None:
+    h = kernels.enlarge(code, adapter.image_size)
     for (stage, zero_conv), control in zip(_stages(adapter), (*controls.skips, controls.mid), strict=True):
         *widen, last = stage
         for layer in widen:
-            h = F.linear(h, layer.weight.flatten(1), layer.bias)
+            h = kernels.linear([layer], h)
         if isinstance(last, Refine):
             update = kernels.conv(last.conv, Joined(h))
             h = kernels.tap(zero_conv, h, control, update.values, normalizer(kernels, last.norm, update))

@@ -3,9 +3,10 @@
 Pictures are contiguous (batch, height, width, channels). A block that has no kernels runs as it is, between the others.
 """
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -60,18 +61,32 @@ class Kernels(Protocol):
     def group_affine(self, norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moments: Tensor | None) -> Tensor:
         """For concat(x, skip)."""
 
-    def normalized(self, x: Tensor, affine: Tensor) -> Tensor:
-        """Without SiLU."""
+    def linear(self, layers: Sequence[Any], x: Tensor, affine: Tensor | None = None) -> Tensor:
+        """Linear layers or 1 × 1 convolutions of norm(x), without SiLU. Their results lie side by side."""
+
+    def add_linear(self, layer: nn.Linear, x: Tensor, addend: Tensor) -> Features:
+        """layer(x) + addend."""
 
     def attention(self, qkv: Tensor) -> Tensor:
         """Of (batch, tokens, 3, heads, head_dim)."""
 
 
+class Time(NamedTuple):
+    """All that the UNet takes from the timestep."""
+
+    bias_of: Callable[[nn.Module], Tensor]  # a resnet's, (1, channels)
+    embedding: Tensor | None = None  # for the blocks that run as they are
+
+    @classmethod
+    def at(cls, unet: Any, t: Tensor) -> "Time":
+        active = F.silu(embedding := embed_time(unet, t))
+        return cls(functools.cache(lambda resnet: resnet.time_emb_proj(active)), embedding)
+
+
 class Trunk(NamedTuple):
     skips: list[Tensor]
     mid: Tensor
-    time: Tensor  # (1, channels), with the SiLU that every resnet would apply
-    raw_time: Tensor  # without it, for the blocks that run as they are
+    time: Time
 
 
 def normalizer(kernels: Kernels, norm: nn.GroupNorm, h: Features, skip_moments: Tensor | None = None) -> Tensor:
@@ -82,11 +97,10 @@ class FusedUNet:
     def __init__(self, unet: Any, kernels: Kernels, limits: Limits) -> None:
         self.unet, self.kernels, self.limits = unet, kernels, limits
 
-    def descend(self, x_t: Tensor, t: Tensor) -> Trunk:
-        """`x_t` is contiguous (batch, channels, height, width), and the batch shares the (1,) step `t`."""
+    def descend(self, x_t: Tensor, t: Tensor | Time) -> Trunk:
+        """`x_t` is (batch, channels, height, width), on a GPU contiguous. The batch shares the (1,) step `t`."""
         unet, limits = self.unet, self.limits
-        raw_time = embed_time(unet, t)
-        time = F.silu(raw_time)
+        time = t if isinstance(t, Time) else Time.at(unet, t)
         if obstacle(unet.conv_in, limits, is_first=True):
             h = self._measured(_channels_last(unet.conv_in(x_t)))
         else:
@@ -94,7 +108,7 @@ class FusedUNet:
         skips = [h.values]
         for block in unet.down_blocks:
             if obstacle(block, limits):
-                skips += map(_channels_last, block(hidden_states=_channels_first(h.values), temb=raw_time)[1])
+                skips += map(_channels_last, block(hidden_states=_channels_first(h.values), temb=time.embedding)[1])
                 h = self._measured(skips[-1])
                 continue
             for layer in block.resnets:
@@ -104,11 +118,11 @@ class FusedUNet:
                 h = self.kernels.conv(layer.conv, Joined(h.values))
                 skips.append(h.values)
         if obstacle(unet.mid_block, limits):
-            return Trunk(skips, _channels_last(unet.mid_block(_channels_first(h.values), raw_time)), time, raw_time)
+            return Trunk(skips, _channels_last(unet.mid_block(_channels_first(h.values), time.embedding)), time)
         h = self.resnet(unet.mid_block.resnets[0], time, h)
         if (layer := unet.mid_block.attentions[0]) is not None:
             h = self.self_attention(layer, h)
-        return Trunk(skips, self.resnet(unet.mid_block.resnets[1], time, h).values, time, raw_time)
+        return Trunk(skips, self.resnet(unet.mid_block.resnets[1], time, h).values, time)
 
     def ascend(self, trunk: Trunk, controls: Controls, mid_shift: Tensor) -> Tensor:
         """The clean picture, as (batch, channels, height, width). Controls of batch 1 steer every sample alike."""
@@ -122,7 +136,7 @@ class FusedUNet:
             taken = [steered_skips.pop() for _ in block.resnets]
             if obstacle(block, self.limits, (h.values.shape[3], *(skip.shape[3] for skip, _ in taken))):
                 skips = tuple(_channels_first(skip + control) for skip, control in reversed(taken))
-                h = self._measured(_channels_last(block(_channels_first(h.values), skips, trunk.raw_time)))
+                h = self._measured(_channels_last(block(_channels_first(h.values), skips, trunk.time.embedding)))
                 continue
             for layer, (skip, control) in zip(block.resnets, taken, strict=True):
                 h = self.resnet(layer, trunk.time, h, skip, control)
@@ -134,13 +148,13 @@ class FusedUNet:
         return _channels_first(kernels.conv(unet.conv_out, Joined(h.values), affine).values)
 
     def resnet(
-        self, layer: Any, time: Tensor, x: Features, skip: Tensor | None = None, control: Tensor | None = None
+        self, layer: Any, time: Time, x: Features, skip: Tensor | None = None, control: Tensor | None = None
     ) -> Features:
         """A `ResnetBlock2D` of concat(x, skip + control). Neither the sum nor the concatenation is ever stored."""
         with span("resnet"):
             kernels, source = self.kernels, Joined(x.values, skip, control)
             affine = normalizer(kernels, layer.norm1, x, None if skip is None else kernels.measure(skip, control))
-            h = kernels.conv(layer.conv1, source, affine, extra_bias=layer.time_emb_proj(time))
+            h = kernels.conv(layer.conv1, source, affine, extra_bias=time.bias_of(layer))
             second = (layer.conv2, Joined(h.values), normalizer(kernels, layer.norm2, h))
             if layer.conv_shortcut is None:
                 return kernels.conv(*second, residual=x.values)
@@ -149,11 +163,10 @@ class FusedUNet:
 
     def self_attention(self, layer: Any, x: Features) -> Features:
         with span("attention"):
-            kernels, projections, out = self.kernels, (layer.to_q, layer.to_k, layer.to_v), layer.to_out[0]
-            tokens = kernels.normalized(x.values, normalizer(kernels, layer.group_norm, x)).flatten(1, 2)
-            qkv = F.linear(tokens, torch.cat([p.weight for p in projections]), torch.cat([p.bias for p in projections]))
-            mixed = kernels.attention(qkv.unflatten(2, (3, layer.heads, -1)))
-            return kernels.complete(F.linear(mixed.view_as(x.values), out.weight), out.bias, addend=x.values)
+            kernels, projections = self.kernels, (layer.to_q, layer.to_k, layer.to_v)
+            qkv = kernels.linear(projections, x.values, normalizer(kernels, layer.group_norm, x))
+            mixed = kernels.attention(qkv.flatten(1, 2).unflatten(2, (3, layer.heads, -1)))
+            return kernels.add_linear(layer.to_out[0], mixed.view_as(x.values), x.values)
 
     def _measured(self, picture: Tensor) -> Features:
         """No kernel will read a picture of another width, so that needs no moments."""

@@ -57,14 +57,21 @@ def unsupported(canvas: Canvas) -> str | None:
 
 
 def _is_stock(_: str, module: nn.Module) -> bool:
-    kinds = (module, getattr(module, "processor", module))  # diffusers' attention leaves its work to a processor
+    # diffusers' attention leaves its work to a processor. A module's `getattr` is slow to find that there is none.
+    kinds = (module, vars(module).get("processor") or module._modules.get("processor") or module)
     is_padded_plainly = not isinstance(module, nn.Conv2d) or module.padding_mode == "zeros"
     homes = ("torch.nn.", "diffusers.models.", "path_fast.reference.")
     return is_padded_plainly and all(type(kind).__module__.startswith(homes) for kind in kinds)
 
 
 def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
-    """For every part, why it runs as it is, or None if it is fused."""
+    """For every part, why it runs as it is, or None if it is fused. A canvas is looked at once."""
+    if limits not in canvas.obstacles:
+        canvas.obstacles[limits] = _find_obstacles(canvas, limits)
+    return canvas.obstacles[limits]
+
+
+def _find_obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
     if cause := unsupported(canvas):
         return dict.fromkeys(PARTS, cause)
     found: dict[str, str | None] = {}

@@ -4,6 +4,7 @@
 
 #include "filter.h"
 #include "pixels.h"
+#include "tasks.h"
 
 class Convolution {
   static constexpr int kTilesASide = kBlockSide / winograd::kOutputs, kMostTiles = kTilesASide * kTilesASide;
@@ -278,14 +279,11 @@ class Convolution {
 
 inline Status convolve(const Host& host, const Conv& conv) {
   const Convolution convolution(conv, host.threads);
-  const int threads = convolution.tasks() > 1 ? host.threads : 1;
   const Filter* filters[] = {static_cast<const Filter*>(conv.filter), static_cast<const Filter*>(conv.shortcut)};
   Arena arena;
-  std::vector<Convolution::Scratch> scratch(threads);
+  std::vector<Convolution::Scratch> scratch(host.threads);
   arena.allocate([&] {
     for (Convolution::Scratch& each : scratch) each.allocate(arena, filters);
   });
-  return run_jobs(host, threads, 1, 1, [&](Team& team, int, int) {
-    team.for_each(kNested, convolution.tasks(), [&](int task) { convolution.run(task, scratch[team.thread]); });
-  });
+  return run_tasks(host, convolution.tasks(), [&](int task, int thread) { convolution.run(task, scratch[thread]); });
 }

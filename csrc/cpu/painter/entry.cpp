@@ -2,7 +2,9 @@
 
 #include "classifier.h"
 #include "conv.h"
+#include "enlarge.h"
 #include "norm.h"
+#include "replay.h"
 #include "self_attention.h"
 
 Status path_fast_pack_filter(const Host* host, PackFilter* in) {
@@ -25,6 +27,12 @@ Status path_fast_group_affine(const Host*, const GroupAffine* in) {
 Status path_fast_self_attention(const Host* host, const SelfAttention* in) {
   return within_memory([&] { return self_attention(*host, *in); });
 }
+
+Status path_fast_enlarge(const Host* host, const Enlarge* in) {
+  return within_memory([&] { return enlarge(*host, *in); });
+}
+
+Status path_fast_replay(const Host* host, const Replay* in) { return Player(*host, *in).play(); }
 
 Status path_fast_pack_classifier(const Host* host, PackClassifier* in) {
   return pack<Classifier>(*host, in->weights, in->packed, in->layers, in->count);

@@ -1,8 +1,8 @@
 // A convolution's weight, packed: at Winograd's points, or else tap by tap.
 #pragma once
 
-#include "../team.h"
 #include "../weights.h"
+#include "tasks.h"
 #include "winograd.h"
 
 class Filter : public Packed {
@@ -27,12 +27,10 @@ class Filter : public Packed {
 
   // `source` is (outputs, inputs, side, side).
   Status pack(const Host& host, const float* source) {
-    return run_together(host, [&](Team& team) {
-      team.for_each(kPack, strips, [&](int strip) {
-        for (int input = 0; input < shape.inputs; ++input) {
-          for (int i = 0; i < kStrip; i += kLanes) pack_vector(source, strip, i, input);
-        }
-      });
+    return run_tasks(host, strips, [&](int strip, int) {
+      for (int input = 0; input < shape.inputs; ++input) {
+        for (int i = 0; i < kStrip; i += kLanes) pack_vector(source, strip, i, input);
+      }
     });
   }
 

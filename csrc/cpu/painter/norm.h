@@ -1,8 +1,8 @@
 // GroupNorm in two steps that need no pass of their own: the moments of a picture, and a scale and shift from those.
 #pragma once
 
-#include "../team.h"
 #include "../tile.h"
+#include "tasks.h"
 
 // One task of `combine`: a short run of pixels at a time, so that memory is read in order and sums stay in registers.
 FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, float* moments) {
@@ -22,6 +22,7 @@ FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, fl
           prefetch(values + first + i * channels, ahead, 1);
           x[i] = load(values + first + i * channels);
           if (affine) x[i] = multiply_add(x[i], load(affine + channel), load(affine + channels + channel));
+          if (in.bias) x[i] += load(in.bias + channel);
         }
         if (affine) silu(x);
         UNROLLED for (size_t i = 0; i < kCountOf<decltype(x)>; ++i) {
@@ -40,11 +41,9 @@ FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, fl
 // For the pictures that no convolution wrote. A task takes as many pixels as a convolution's does.
 inline Status combine(const Host& host, const Combine& in) {
   const int parts = ceil_div(in.pixels, kBlockSide * kBlockSide);
-  return run_together(host, [&](Team& team) {
-    team.for_each(kNested, in.pictures * parts, [&](int task) {
-      float* moments = in.moments + size_t(task) * 2 * in.channels;
-      combine_part(in, task / parts, Range{0, in.pixels}.part(task % parts, parts), moments);
-    });
+  return run_tasks(host, in.pictures * parts, [&](int task, int) {
+    float* moments = in.moments + size_t(task) * 2 * in.channels;
+    combine_part(in, task / parts, Range{0, in.pixels}.part(task % parts, parts), moments);
   });
 }
 

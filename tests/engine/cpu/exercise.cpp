@@ -1,6 +1,7 @@
 // Calls every entry point on awkward sizes and prints the results, for builds that cannot run inside Python.
 // Each result is a line: its name, then its numbers. Buffers have their exact size, so a sanitizer sees any overrun.
 #include <cmath>
+#include <cstddef>
 #include <cstdio>
 #include <deque>
 #include <string>
@@ -140,8 +141,8 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
   if (skip) {
     const int parts = (pixels - 1) / (kBlockSide * kBlockSide) + 1;
     Floats of_x(pictures * parts * 2 * source.x_channels, NAN), of_skip(pictures * parts * 2 * skip, NAN);
-    const Combine x{source.x, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data()};
-    const Combine steered{source.skip, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data()};
+    const Combine x{source.x, nullptr, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data()};
+    const Combine steered{source.skip, nullptr, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data()};
     const GroupAffine norm{{of_x.data(), parts, source.x_channels},
                            {of_skip.data(), parts, skip},
                            drawn(shape.inputs),
@@ -186,6 +187,42 @@ void classifier(const std::string& name, const std::vector<Layer>& layers, int p
   print("fp32/" + name, out);
 }
 
+// Enlarge, convolve, add a picture that all share, and attend to a linear layer of that sum's norm.
+void replay(int pictures) {
+  constexpr int kSide = 3, kCode = 5, kSize = 7, kPixels = kSize * kSize, kWidth = 32, kWhole = kPixels * kWidth;
+  constexpr int kMostAPass = 2, kSecond = 3 * kWhole, kMoments = kSecond + kWhole, kAffine = kMoments + 2 * kWidth;
+  enum { kIn, kShared, kOut };
+  const Enlarge enlarge{nullptr, 0, kSide, kCode, kSize, nullptr};
+  Conv conv{filter({kWidth, kCode, 3, 1})}, linear{filter({3 * kWidth, kWidth, 1, 1})};
+  for (Conv* each : {&conv, &linear}) each->height = each->width = each->source.height = each->source.width = kSize;
+  conv.source.x_channels = kCode, linear.source.x_channels = kWidth, linear.source.linear = 1;
+  const Combine combine{nullptr, nullptr, drawn(kWidth), nullptr, 0, kPixels, kWidth};
+  const GroupAffine norm{{nullptr, 1, kWidth}, {}, drawn(kWidth), drawn(kWidth), 0, kPixels, 8, 1e-5f};
+  const SelfAttention attention{nullptr, 0, kPixels, kWidth, 4};
+  const std::vector<Link> links[] = {
+      {{offsetof(Enlarge, in), kIn, 0}, {offsetof(Enlarge, out), kInScratch, 0}},
+      {{offsetof(Conv, source.x), kInScratch, 0}, {offsetof(Conv, out), kInScratch, kSecond}},
+      {{offsetof(Combine, values), kInScratch, kSecond},
+       {offsetof(Combine, addend), kShared, 1},
+       {offsetof(Combine, out), kInScratch, kSecond},
+       {offsetof(Combine, moments), kInScratch, kMoments}},
+      {{offsetof(GroupAffine, x.sums), kInScratch, kMoments}, {offsetof(GroupAffine, affine), kInScratch, kAffine}},
+      {{offsetof(Conv, source.x), kInScratch, kSecond},
+       {offsetof(Conv, source.affine), kInScratch, kAffine},
+       {offsetof(Conv, out), kInScratch, 0}},
+      {{offsetof(SelfAttention, qkv), kInScratch, 0}, {offsetof(SelfAttention, out), kOut, 0}}};
+  Step steps[] = {{kEnlarge, &enlarge},  {kConv, &conv},   {kCombine, &combine},
+                  {kGroupAffine, &norm}, {kConv, &linear}, {kSelfAttention, &attention}};
+  for (int i = 0; i < 6; ++i) steps[i].links = links[i].data(), steps[i].link_count = links[i].size();
+  const int floats = kAffine + 2 * kWidth, given = kSide * kSide * kCode;
+  Floats out(pictures * kWhole, NAN), scratch(std::min(pictures, kHost.threads * kMostAPass) * floats, NAN);
+  const Buffer buffers[] = {{drawn(pictures * given), given}, {drawn(1 + kWhole), 0}, {out.data(), kWhole}};
+  const Replay call{steps, 6, buffers, pictures, kMostAPass, scratch.data(), floats};
+  path_fast_replay(&kHost, &call);
+  for (const Conv* each : {&conv, &linear}) path_fast_free(const_cast<Packed*>(each->filter));
+  print("fp32/replay-of-" + std::to_string(pictures), out);
+}
+
 int main(int arguments, char**) {
   std::vector<Format> formats{kFp32, kInt8};
   if (arguments > 1) formats.push_back(kBf16);
@@ -210,6 +247,8 @@ int main(int arguments, char**) {
   classifier("classifier",
              {{{20, 3, 5, 1}, kReluPool}, {{33, 20, 3, 1}, kRelu}, {{35, 396, 1, 1}, kRelu}, {{9, 35, 1, 1}, kPlain}},
              59, 7, 9);
+
+  replay(2), replay(11);
 
   Floats mixed(2 * 49 * 32, NAN);
   const SelfAttention attention{drawn(3 * mixed.size()), 2, 49, 32, 4, mixed.data()};

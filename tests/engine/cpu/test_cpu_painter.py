@@ -48,6 +48,11 @@ def test_a_convolution_and_its_moments(kernels, height, width, inputs, outputs, 
     assert relative_error(out.moments.sum(1), torch.stack([exact.sum((2, 3)), exact.square().sum((2, 3))], 1)) < 1e-5
 
 
+def test_a_side_without_a_kernel_is_refused(kernels):
+    with pytest.raises(ValueError, match="side 7"):
+        kernels.conv(nn.Conv2d(1, 32, 7, padding=3), Joined(torch.randn(1, 9, 9, 1)))
+
+
 @pytest.mark.parametrize("side", [3, 9, 28])
 def test_small_pictures_that_share_a_task_come_out_as_they_do_alone(kernels, side):
     layer, norm, x = nn.Conv2d(32, 32, 3, padding=1), nn.GroupNorm(8, 32), torch.randn(41, side, side, 32)
@@ -91,6 +96,19 @@ def test_enlarging_and_pooling(kernels, side):
     )
     assert_close(enlarged.values, layer.double()(F.interpolate(first(x), scale_factor=2)))
     assert_close(pooled, F.max_pool2d(F.silu(layer(first(x))), 2))
+
+
+@pytest.mark.parametrize(("side", "size", "channels"), [(9, 144, 11), (5, 7, 24), (6, 4, 1)])
+def test_enlarging_a_code(kernels, side, size, channels):
+    code = torch.randn(2, channels, side, side)
+    assert_close(kernels.enlarge(code, size), F.interpolate(code.double(), size, mode="bilinear"), 1e-6)
+
+
+def test_linear_layers_side_by_side_on_a_norm(kernels):
+    layers, norm, x = [nn.Linear(64, 32), nn.Linear(64, 64)], nn.GroupNorm(8, 64), torch.randn(2, 5, 7, 64)
+    ours = kernels.linear(layers, x, kernels.group_affine(norm, 35, kernels.measure(x), None))
+    normalized = norm.double()(first(x)).permute(0, 2, 3, 1)
+    assert_close(ours, first(torch.cat([layer.double()(normalized) for layer in layers], 3)), 5e-7)
 
 
 @pytest.mark.parametrize(("tokens", "heads", "head_dim"), [(81, 8, 8), (35, 1, 64)])

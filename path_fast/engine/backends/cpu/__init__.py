@@ -17,7 +17,7 @@ from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
 from ...ranges import span
 from ..interface import FusedBackend, Options, Request
-from . import group_ops, ops
+from . import group_ops, ops, replays
 from .canvas import CpuCanvas
 
 _LIMITS = painter_limits.Limits(
@@ -91,4 +91,7 @@ class Cpu(FusedBackend):
         return painter_limits.obstacles(plain, _LIMITS)
 
     def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
-        return nullcontext(CpuCanvas(plain, PainterKernels(library.current()), _LIMITS))
+        return nullcontext(CpuCanvas(plain, library.current(), _LIMITS, replays.replays_of(owner)))
+
+    def release(self, owner: Any) -> None:
+        replays.release(owner)

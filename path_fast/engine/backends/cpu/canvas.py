@@ -1,25 +1,39 @@
-"""The canvas on the CPU's fused kernels."""
+"""The canvas on the CPU's fused kernels. The adapter and a guided Painter step are each one call, from a tape."""
 
 import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ....kernels.cpu import timing
+from ....kernels.cpu.library import Library
+from ....kernels.cpu.painter import PainterKernels
+from ....kernels.cpu.tape import Recorder, Tape
+from ....reference.adapter import Controls
 from ....reference.code_encoder import CodeEncoder
-from ... import fused_steering, fused_unet
+from ... import fused_steering
 from ...canvas import Canvas, require_one_dtype
+from ...fused_steering import of_rows
+from ...fused_unet import FusedUNet, Time
 from ...painter_limits import Limits, fuses_encoder, obstacles
 from .classifiers import classify_codes
+from .replays import Prepared, Replays
 
-PIXELS_A_THREAD = 21_000  # in one pass. More pictures at a time would only push each other out of the caches
+PIXELS_A_THREAD = 10_500  # in one pass. That fills the products of small pictures, and more would only hold more memory
 
 
 class CpuCanvas(Canvas):
-    def __init__(self, plain: Canvas, kernels: fused_unet.Kernels, limits: Limits) -> None:
+    """It reads the weights when it first needs them, and takes them to stand while it is open."""
+
+    def __init__(self, plain: Canvas, library: Library, limits: Limits, replays: Replays) -> None:
         require_one_dtype(plain)
         super().__init__(plain.encoder, plain.adapter, plain.unet, hint=plain.hint)
-        self._kernels, self._obstacles = kernels, obstacles(plain, limits)
-        self._unet = fused_unet.FusedUNet(plain.unet, kernels, limits)
+        self._library, self._limits, self._replays = library, limits, replays
+        self._kernels, self._obstacles = PainterKernels(library), obstacles(plain, limits)
+        self._prepared: Prepared | None = None
 
     @torch.autocast("cpu", enabled=False)
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
@@ -38,27 +52,121 @@ class CpuCanvas(Canvas):
 
     @torch.autocast("cpu", enabled=False)
     def steer(self, branch: int, logits: Tensor) -> None:
-        self._controls[branch] = controls = fused_steering.empty_controls(
-            self.adapter, len(logits), self.unet.conv_in.weight
-        )
-        for rows in self._passes(len(logits)):
-            if self._obstacles["adapter"]:
-                fused_steering.steer_as_it_is(self.adapter, logits[rows], fused_steering.of_rows(controls, rows))
-            else:
-                fused_steering.steer(self._kernels, self.adapter, logits[rows], fused_steering.of_rows(controls, rows))
+        adapter, controls = self.adapter, self._controls.get(branch)
+        if controls is None or len(controls.mid) != len(logits):
+            controls = fused_steering.empty_controls(adapter, len(logits), self.unet.conv_in.weight)
+        self._controls[branch] = controls
+
+        def walk(kernels: PainterKernels, code: Tensor, *flat: Tensor) -> list[Tensor]:
+            fused_steering.steer_by_code(kernels, adapter, code.permute(0, 3, 1, 2), _as_controls(flat))
+            return []
+
+        if self._obstacles["adapter"]:
+            for rows in self._passes(len(logits)):
+                fused_steering.steer_as_it_is(adapter, logits[rows], of_rows(controls, rows))
+        elif self._takes_a_tape("adapter", len(logits)):
+            self._replay("steer", walk, [self._code(logits), *controls.skips, controls.mid])
+        else:
+            for rows in self._passes(len(logits)):
+                skips, mid = of_rows(controls, rows)
+                walk(self._kernels, self._code(logits[rows]), *skips, mid)
+
+    def _code(self, logits: Tensor) -> Tensor:
+        """The adapter's, channels last.
+
+        Each token goes in as a grid of its own. Across a grid, PyTorch's softmax rounds by where its threads' parts
+        end, and so by the batch.
+        """
+        skipped = self.adapter.skipped
+        grid, tokens = math.isqrt(logits.shape[1] - skipped), logits[:, skipped:].flatten(0, 1)
+        code = self.adapter.code(tokens[:, None].expand(-1, skipped + 1, -1))
+        return code.reshape(len(logits), grid, grid, -1).contiguous()
+
+    def predict(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
+        """One copy each way both cuts the patches and moves the channels last."""
+        patch = self.adapter.patch
+        cut = x_t.unflatten(3, (-1, patch)).unflatten(2, (-1, patch)).permute(0, 2, 4, 1, 3, 5)
+        painted = self.paint(cut.flatten(3).permute(0, 3, 1, 2), t)
+        squares = (each.unflatten(1, (-1, patch, patch)).permute(0, 1, 4, 2, 5, 3) for each in painted)
+        return [each.contiguous().view(x_t.shape) for each in squares]
 
     @torch.autocast("cpu", enabled=False)
     def paint(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
-        mid_shift, pictures = (
-            self.adapter.timestep_mlp(t),
-            {branch: torch.empty_like(x_t) for branch in sorted(self._controls)},
-        )
+        branches = [self._controls[branch] for branch in sorted(self._controls)]
+        if self._takes_a_tape("painter", len(x_t)):
+            return self._paint_from_tape(x_t, t, branches)
+        time, mid_shift = Time.at(self.unet, t), self.adapter.timestep_mlp(t)
+        pictures = [torch.empty_like(x_t) for _ in branches]
         for rows in self._passes(len(x_t)):
-            trunk = self._unet.descend(x_t[rows].contiguous(), t)
-            for branch, out in pictures.items():
-                out[rows] = self._unet.ascend(trunk, fused_steering.of_rows(self._controls[branch], rows), mid_shift)
-        return list(pictures.values())
+            own = [of_rows(controls, rows) for controls in branches]
+            for out, painted in zip(pictures, self._walk(self._kernels, x_t[rows], time, mid_shift, own), strict=True):
+                out[rows] = painted
+        return pictures
+
+    def _walk(
+        self, kernels: PainterKernels, x_t: Tensor, time: Time, mid_shift: Tensor, branches: Sequence[Controls]
+    ) -> list[Tensor]:
+        unet = FusedUNet(self.unet, kernels, self._limits)
+        trunk = unet.descend(x_t, time)
+        return [unet.ascend(trunk, controls, mid_shift) for controls in branches]
+
+    def _paint_from_tape(self, x_t: Tensor, t: Tensor, branches: Sequence[Controls]) -> list[Tensor]:
+        def walk(kernels: PainterKernels, picture: Tensor, terms: Tensor, *flat: Tensor) -> list[Tensor]:
+            resnets, count = self._resnets(), len(flat) // len(branches)
+            widths = [resnet.out_channels for resnet in resnets]
+            *biases, mid_shift = terms.split([*widths, terms.shape[1] - sum(widths)], dim=1)
+            time = Time(dict(zip(resnets, biases, strict=True)).__getitem__)
+            own = [_as_controls(flat[first : first + count]) for first in range(0, len(flat), count)]
+            painted = self._walk(kernels, picture.permute(0, 3, 1, 2), time, mid_shift, own)
+            return [each.permute(0, 2, 3, 1) for each in painted]
+
+        if not branches:
+            return []
+        given = [x_t.permute(0, 2, 3, 1).contiguous(), self._time_terms(t)]
+        given += [control for controls in branches for control in (*controls.skips, controls.mid)]
+        return [each.permute(0, 3, 1, 2) for each in self._replay("paint", walk, given)]
+
+    @torch.no_grad()
+    def _time_terms(self, t: Tensor) -> Tensor:
+        """In one row: each resnet's bias, and then the adapter's term."""
+        if (terms := self._weights().time_terms.get(key := t.item())) is None:
+            kept, biases = self._weights(again=True).time_terms, map(Time.at(self.unet, t).bias_of, self._resnets())
+            terms = kept.keep(key, torch.cat([*biases, self.adapter.timestep_mlp(t)], dim=1))
+        return terms
+
+    def _resnets(self) -> list[Any]:
+        blocks = (*self.unet.down_blocks, self.unet.mid_block, *self.unet.up_blocks)
+        return [resnet for block in blocks for resnet in block.resnets]
+
+    def _takes_a_tape(self, part: str, batch: int) -> bool:
+        """Not while the profiler wants the time of each call."""
+        is_fused = not any(cause for name, cause in self._obstacles.items() if name.startswith(part))
+        return is_fused and batch > 0 and timing.current() is None
+
+    def _replay(self, name: str, walk: Callable[..., list[Tensor]], given: Sequence[Tensor]) -> list[Tensor]:
+        key: Hashable = (name, Tape.signature(given))
+        if (tape := self._weights().tapes.get(key)) is None:
+            prepared = self._weights(again=True)
+
+            def onto(recorder: Recorder, *tensors: Tensor) -> list[Tensor]:
+                return walk(prepared.kernels.onto(recorder), *tensors)
+
+            tape = prepared.tapes.keep(key, Tape(onto, given))
+        return tape.replay(self._library, given, self._most_a_pass(), self._replays.scratch)
+
+    def _weights(self, again: bool = False) -> Prepared:
+        """Whoever adds to it looks `again`: later canvases must not find the work of weights that changed meanwhile."""
+        if again or self._prepared is None:
+            self._prepared = self._replays.prepared(self._library, self.adapter, self.unet)
+        return self._prepared
+
+    def _most_a_pass(self) -> int:
+        return max(1, PIXELS_A_THREAD // self.adapter.image_size**2 // self.adapter.patch)
 
     def _passes(self, batch: int) -> list[slice]:
-        size = max(1, torch.get_num_threads() * PIXELS_A_THREAD // self.adapter.image_size**2 // self.adapter.patch)
+        size = torch.get_num_threads() * self._most_a_pass()
         return [slice(first, first + size) for first in range(0, batch, size)]
+
+
+def _as_controls(flat: Sequence[Tensor]) -> Controls:
+    return Controls(list(flat[:-1]), flat[-1])

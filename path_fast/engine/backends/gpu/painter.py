@@ -1,7 +1,9 @@
 """The GPU's answer to `fused_unet.Kernels`, which describes each method."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -45,8 +47,13 @@ class PainterKernels:
     def enlarge(self, code: Tensor, size: int) -> Tensor:
         return enlarge(F.pad(code.permute(0, 2, 3, 1), (0, _CODE_CHANNELS - code.shape[1])).contiguous(), size)
 
-    def normalized(self, x: Tensor, affine: Tensor) -> Tensor:
-        return norm_silu(Joined(x), affine, activate=False)
+    def linear(self, layers: Sequence[Any], x: Tensor, affine: Tensor | None = None) -> Tensor:
+        x = x if affine is None else norm_silu(Joined(x), affine, activate=False)
+        weights, biases = [layer.weight.flatten(1) for layer in layers], [layer.bias for layer in layers]
+        return F.linear(x, *(torch.cat(parts) if len(parts) > 1 else parts[0] for parts in (weights, biases)))
+
+    def add_linear(self, layer: nn.Linear, x: Tensor, addend: Tensor) -> Features:
+        return complete(F.linear(x, layer.weight), layer.bias, addend=addend)
 
     def attention(self, qkv: Tensor) -> Tensor:
         return attention(qkv, AttentionTile(128, 64, warps=4, stages=3))
