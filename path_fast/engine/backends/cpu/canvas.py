@@ -22,7 +22,9 @@ from ...painter_limits import Limits, fuses_encoder, obstacles
 from .classifiers import classify_codes
 from .replays import Prepared, Replays
 
-PIXELS_A_THREAD = 10_500  # in one pass. That fills the products of small pictures, and more would only hold more memory
+# For a thread in one pass. A tape's fill the products of small pictures, and more would only hold more memory. Without
+# one each pass costs time in Python, so they are as large as the caches allow.
+PIXELS_ON_TAPE, PIXELS_WITHOUT = 10_500, 21_000
 
 
 class CpuCanvas(Canvas):
@@ -152,7 +154,7 @@ class CpuCanvas(Canvas):
                 return walk(prepared.kernels.onto(recorder), *tensors)
 
             tape = prepared.tapes.keep(key, Tape(onto, given))
-        return tape.replay(self._library, given, self._most_a_pass(), self._replays.scratch)
+        return tape.replay(self._library, given, self._pictures_in(PIXELS_ON_TAPE), self._replays.scratch)
 
     def _weights(self, again: bool = False) -> Prepared:
         """Whoever adds to it looks `again`: later canvases must not find the work of weights that changed meanwhile."""
@@ -160,11 +162,11 @@ class CpuCanvas(Canvas):
             self._prepared = self._replays.prepared(self._library, self.adapter, self.unet)
         return self._prepared
 
-    def _most_a_pass(self) -> int:
-        return max(1, PIXELS_A_THREAD // self.adapter.image_size**2 // self.adapter.patch)
+    def _pictures_in(self, pixels: int) -> int:
+        return max(1, pixels // self.adapter.image_size**2 // self.adapter.patch)
 
     def _passes(self, batch: int) -> list[slice]:
-        size = torch.get_num_threads() * self._most_a_pass()
+        size = torch.get_num_threads() * self._pictures_in(PIXELS_WITHOUT)
         return [slice(first, first + size) for first in range(0, batch, size)]
 
 
