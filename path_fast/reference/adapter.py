@@ -93,10 +93,10 @@ class Adapter(nn.Module):
     def code(self, logits: Tensor) -> Tensor:
         """The bridged logits as a (batch, channels, grid, grid) map."""
         grid = math.isqrt(logits.shape[1] - self.skipped)
-        code = logits[:, self.skipped :].transpose(1, 2).unflatten(2, (grid, grid))
-        if self.bridge == "softmax":
+        code = logits[:, self.skipped :]
+        if self.bridge == "softmax":  # along the last dimension, where it rounds alike in any batch
             own = self.in_channels - (0 if self.puzzle_in is None else self.puzzle_in.out_channels)
-            beliefs = code[:, :own].softmax(1, dtype=torch.promote_types(code.dtype, torch.float32))
-            code = torch.cat([beliefs, code[:, own:]], dim=1)
-        code = code.to(self.timestep_mlp.mix.weight.dtype)
+            beliefs = code[:, :, :own].softmax(2, dtype=torch.promote_types(code.dtype, torch.float32))
+            code = torch.cat([beliefs, code[:, :, own:]], dim=2)
+        code = code.transpose(1, 2).unflatten(2, (grid, grid)).to(self.timestep_mlp.mix.weight.dtype)
         return code if self.bridge_norm is None else self.bridge_norm(code)

@@ -126,7 +126,8 @@ class ThinkingAhead:
 
         def searchers(job: Job) -> list[Searcher]:
             if head is not None and len(job.noise):
-                readings, grounds = encoder.read(job.puzzles)
+                with self.open_canvas(len(job.noise)) as canvas:
+                    readings, grounds = canvas.read(job.puzzles)
                 return [
                     Tree(*each, schedule.budget, schedule.confidence, schedule.solvable)
                     for each in zip(readings.float().numpy(force=True), grounds.numpy(force=True), strict=True)

@@ -17,7 +17,9 @@ class Judged(Pictures):
         pair = (facts["solution"], facts["puzzle"])
         kinds = np.unique(np.concatenate([*map(_cells, pair)]), axis=0, return_inverse=True)[1]
         blurred = (self.put_back(to_picture(torch.from_numpy(self.taken(each)) / 255), each) for each in pair)
-        nearest = torch.cdist(*map(torch.from_numpy, (_cells(answer), np.concatenate([*map(_cells, blurred)])))).argmin(1)
+        nearest = torch.cdist(*map(torch.from_numpy, (_cells(answer), np.concatenate([*map(_cells, blurred)])))).argmin(
+            1
+        )
         return {"read_right": bool((kinds[nearest.numpy()] == kinds[: len(nearest)]).all())}
 
 

@@ -112,6 +112,18 @@ void groups(const std::string& name, GroupShape shape, int puzzles) {
   think.c_grad = c_grad.data(), think.weight_grads = grads.data();
   path_fast_group_think(&kHost, &think);
   print("fp32/" + name + "/y", y), print("fp32/" + name + "/gradient", c_grad), print("fp32/" + name + "/weights", grads);
+
+  constexpr int kOutputs = 17;  // with the dead end, two vectors of the widest kind
+  const int64_t source = 0, target = puzzles - 1;
+  std::vector<int64_t> answers(shape.tokens);
+  Floats logits(shape.tokens * kOutputs, NAN), first(shape.tokens, NAN), second = first, numbers(2, NAN);
+  const GroupAdvance advance{
+      {shape, weights.data(), 1e-5f, 1, 1, 1, think.c, y.data(), z.data(), regions.data(), y.data(), z.data()},
+      &source, &target, drawn(shape.heads * features * 2 * kGroupMultiple, 0.1f), kOutputs,
+      logits.data(), answers.data(), first.data(), second.data(), &numbers[0], &numbers[1]};
+  path_fast_group_advance(&kHost, &advance);
+  print("fp32/" + name + "/logits", logits), print("fp32/" + name + "/likeliest", first);
+  print("fp32/" + name + "/runner_up", second), print("fp32/" + name + "/dead_end_and_movement", numbers);
 }
 
 Packed* filter(FilterShape shape) {

@@ -205,7 +205,7 @@ def test_unreadable_files(tmp_path, monkeypatch):
 
 puzzles = st.builds(
     lambda mask: "".join(cell if mask >> index & 1 else "0" for index, cell in enumerate(SOLVED)),
-    st.integers(1, 2**81 - 1),
+    st.integers(1, 2**81 - 2),  # with all its cells, it would be the solution under the puzzle before
 )
 
 

@@ -16,8 +16,9 @@ from ...canvas import PARTS, Canvas
 from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
 from ...ranges import span
+from ...session import Heads, Session
 from ..interface import FusedBackend, Options, Request
-from . import group_ops, ops, replays
+from . import group_ops, ops, replays, sessions
 from .canvas import CpuCanvas
 
 _LIMITS = painter_limits.Limits(
@@ -84,6 +85,9 @@ class Cpu(FusedBackend):
         if core.step_size != 1:
             h = torch.lerp(state, h, core.step_size)
         return h + core.noise_scale * torch.randn_like(h) if core.noise_scale else h
+
+    def session(self, thinker: Thinker, like: Tensor, heads: Heads, options: Options) -> Session:
+        return sessions.open_session(thinker, like, heads, options.precision_on_cpu())
 
     def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
         if plain.dtype != torch.float32:

@@ -1,7 +1,6 @@
 """The canvas on the CPU's fused kernels. The adapter and a guided Painter step are each one call, from a tape."""
 
 import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -74,15 +73,8 @@ class CpuCanvas(Canvas):
                 walk(self._kernels, self._code(logits[rows]), *skips, mid)
 
     def _code(self, logits: Tensor) -> Tensor:
-        """The adapter's, channels last.
-
-        Each token goes in as a grid of its own. Across a grid, PyTorch's softmax rounds by where its threads' parts
-        end, and so by the batch.
-        """
-        skipped = self.adapter.skipped
-        grid, tokens = math.isqrt(logits.shape[1] - skipped), logits[:, skipped:].flatten(0, 1)
-        code = self.adapter.code(tokens[:, None].expand(-1, skipped + 1, -1))
-        return code.reshape(len(logits), grid, grid, -1).contiguous()
+        """The adapter's, channels last."""
+        return self.adapter.code(logits).permute(0, 2, 3, 1).contiguous()
 
     def predict(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
         """One copy each way both cuts the patches and moves the channels last."""
