@@ -4,8 +4,10 @@ A command's module imports PyTorch, which takes seconds, so only the one that is
 """
 
 import argparse
+import atexit
 import gc
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -49,6 +51,14 @@ def main() -> None:
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
-    # Imports make a million lasting objects. Searching them all for cycles again and again is slow.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    sys.exit(app_of(command)(prog_name="path-fast"))
+    if command in ("solve", "paint", "eval") and "OMP_WAIT_POLICY" not in os.environ:
+        # GNU's idle threads spin for milliseconds. On a busy machine, that keeps the working one from its core.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Imports make a million lasting objects. Searching them for cycles, as they come and again at the end, is slow.
+    gc.disable()
+    app = app_of(command)
+    gc.freeze()
+    gc.enable()
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)  # for the commands that import more later
+    atexit.register(gc.freeze)
+    sys.exit(app(prog_name="path-fast"))

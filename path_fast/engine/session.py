@@ -110,7 +110,8 @@ class Session:
         return Readout(*(field.numpy(force=True) for field in fields))
 
     def _grow(self) -> None:
-        old, new = len(self.c), max(8, 2 * len(self.c))
+        factor = 4 if self.c.is_cpu else 2  # there a slot takes no memory until it is used, and copying is the cost
+        old, new = len(self.c), max(8, factor * len(self.c))
         for name in "cyz":
             grown = self.c.new_empty(new, *self.c.shape[1:])
             grown[:old] = getattr(self, name)

@@ -95,7 +95,7 @@ class Model(Plugin):
         return None
 
     def adopted(self, checkpoint: Any, task: Task, puzzle_id: int | None, knows_task: bool) -> nn.Module:
-        """The same for what `load_checkpoint` has given, which stays as it is. Unless it `knows_task`, that is Sudoku."""
+        """The same from what `load_checkpoint` gave, which stays as it is. Unless it `knows_task`, that is Sudoku."""
         raise ValueError(f"a model of kind {self.kind!r} takes no --set or --ema")
 
     def require_alike(self, stored: Mapping[str, Any], names: Iterable[str], folder: Path) -> None:

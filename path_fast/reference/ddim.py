@@ -1,4 +1,4 @@
-"""diffusers' `DDIMScheduler` as our recipes make it: a cosine schedule, and a Painter that predicts the clean picture."""
+"""diffusers' `DDIMScheduler` as our recipes make it: a cosine schedule, with the clean picture predicted."""
 
 import itertools
 import math

@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from filelock import FileLock
@@ -31,7 +33,8 @@ def filled(name: str, split: Split, blocks: list[range], generate: Generate) -> 
         write, workers = partial(_write, folder, split, generate), min(cores(), len(missing))
         done: Iterable[None] = map(write, missing)
         if workers > 1:
-            done = stack.enter_context(_pool(workers)).map(write, missing)
+            with _without_the_script(generate):  # the workers start as the blocks are handed out
+                done = stack.enter_context(_pool(workers)).map(write, missing)
         list(tqdm(done, f"generating into {folder}", len(missing), leave=False, disable=None))
     return partial(_read, folder, split)
 
@@ -57,6 +60,18 @@ def _pool(workers: int) -> ProcessPoolExecutor:
     context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
     context.set_forkserver_preload([__name__])
     return ProcessPoolExecutor(workers, context)
+
+
+@contextmanager
+def _without_the_script(generate: Generate) -> Iterator[None]:
+    """A worker would run the user's script again, up to this very call. Only a task that is defined there needs it."""
+    script = sys.modules["__main__"]
+    if type(getattr(generate, "__self__", None)).__module__ != "__main__":
+        sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 def _file(folder: Path, split: Split, numbers: range) -> Path:

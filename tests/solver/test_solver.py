@@ -127,10 +127,20 @@ import sys, path_fast
 assert path_fast.load(device="cpu")({HARD!r}).solved
 path_fast.load("maze-mini", "cpu")({str(EXAMPLES / "maze.png")!r})
 path_fast.load("sudoku-path", "cpu", n_sup=1)({HARD!r})
-print(*(name for name in ("diffusers", "torch._dynamo", "path_fast.training", "path_fast.solver") if name in sys.modules))
+print(*sys.modules.keys() & ["diffusers", "torch._dynamo", "path_fast.training", "path_fast.solver"])
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.split() == ["path_fast.solver"]
+
+
+@pytest.mark.slow
+def test_a_script_that_evaluates_needs_no_main_guard(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH_FAST_CACHE", str(tmp_path))
+    (script := tmp_path / "script.py").write_text(
+        "import path_fast\n"
+        "print(path_fast.load('maze-mini', 'cpu', overrides=['task.test_size=101']).evaluate(limit=2)['evaluated'])"
+    )
+    assert subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout == "2\n"
 
 
 def printed_by(processes, *arguments):

@@ -13,7 +13,7 @@ from .pictures import CELL, MARGIN
 
 class Judged(Pictures):
     def judge(self, facts: Facts, answer: Image.Image) -> Marks:
-        """Of all that the pair shows, at the model's resolution, each painted cell has to lie nearest to the right thing."""
+        """Of all that the pair shows, at the model's resolution, each painted cell must lie nearest to its own."""
         pair = (facts["solution"], facts["puzzle"])
         kinds = np.unique(np.concatenate([*map(_cells, pair)]), axis=0, return_inverse=True)[1]
         blurred = (self.put_back(to_picture(torch.from_numpy(self.taken(each)) / 255), each) for each in pair)

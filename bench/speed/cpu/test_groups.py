@@ -8,19 +8,16 @@ import torch
 
 import path_fast
 from bench.speed.cpu.conftest import Contender
+from bench.speed.cpu.rivals import drop_empty_groups
 
 
 def thinkers(is_new):
     """The shipped table is sparse. PyTorch takes it whole, so only its empty groups are cut out for the peers."""
-    shipped = path_fast.load_pipeline("cpu").thinker
-    kept = torch.ones_like(shipped.L_level.table[:, 0]).bool() if is_new else shipped.L_level.table.any(1)
-    eager = path_fast.reference.Thinker(**shipped.config | {"groups": int(kept.sum())})
-    if not is_new:
-        weights, bias = shipped.state_dict(), "L_level.layers.0.group_bias"
-        weights[bias] = torch.cat([weights[bias][:-1][kept], weights[bias][-1:]])
-        eager.load_state_dict(weights | {"L_level.table": shipped.L_level.table[kept]})
-    ours, compiled = path_fast.Thinker(**eager.config, backend="cpu"), copy.deepcopy(eager)
-    ours.load_state_dict(eager.state_dict())
+    ours = path_fast.load_pipeline("cpu").thinker
+    ours = path_fast.Thinker(**ours.config) if is_new else ours
+    (eager := path_fast.reference.Thinker(**ours.config)).load_state_dict(ours.state_dict())
+    drop_empty_groups(eager)
+    compiled = copy.deepcopy(eager)
     compiled.L_level.forward = torch.compile(compiled.L_level.forward, fullgraph=True, dynamic=False)
     return {"eager": eager, "torch.compile": compiled, "path_fast": ours}
 

@@ -105,7 +105,7 @@ class Pictures(PairTask):
         return min(self.tolerance, _OF_THE_CHANGE * change) if change else self.tolerance
 
     def _mistaken(self, puzzle: Tensor, solution: Tensor, answer: Tensor) -> Tensor:
-        """A thin X and a thin O differ little in a mean. But an X lies far nearer to the pair's other Xs than to an O."""
+        """A thin X and a thin O differ little in a mean. But an X lies far nearer to the pair's other Xs."""
         if self.pixels % self.grid or self.grid > MOST_CELLS:
             return torch.tensor(False)
         painted, *shown = cells.split(torch.stack([answer, solution, puzzle]), self.grid).flatten(2)

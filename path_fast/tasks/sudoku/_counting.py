@@ -43,7 +43,7 @@ def count_solutions(clues: Sequence[int], box: Box = USUAL_BOX, most_nodes: int 
 
 
 class _Failures:
-    """How often each constraint has failed. Entry n of `_at_least` holds the guards of those that have more than n times."""
+    """How often each constraint has failed. `_at_least[n]` holds the guards of those that have n + 1 times."""
 
     def __init__(self) -> None:
         self._counts: dict[int, int] = {}

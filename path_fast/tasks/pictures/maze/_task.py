@@ -4,9 +4,9 @@ import random
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import scipy
 from PIL import Image
 from pydantic import Field, PositiveInt
-from scipy import ndimage
 
 from ...data import Data
 from ...generated import GeneratedTask, split_of
@@ -64,7 +64,7 @@ def _blue(answer: Image.Image, shape: tuple[int, ...]) -> np.ndarray:
     enlarged = answer.resize((shape[1], shape[0]), Image.Resampling.BILINEAR)
     hue, saturation, value = map(np.asarray, enlarged.convert("HSV").split())
     blue = (hue >= 200 * 255 // 360) & (hue <= 260 * 255 // 360) & (saturation >= 50) & (value >= 50)
-    return ndimage.binary_opening(blue, np.ones((3, 3)))
+    return scipy.ndimage.binary_opening(blue, np.ones((3, 3)))
 
 
 def _stored_facts(metadata: Any) -> Facts:

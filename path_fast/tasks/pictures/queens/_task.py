@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import scipy
 import torch
 from PIL import Image, ImageDraw
 from pydantic import Field, PositiveInt
-from scipy import ndimage
 from torch import Tensor
 
 from ...data import Data, DataError
@@ -104,9 +104,9 @@ class Queens(GeneratedTask):
 def _discs(answer: Image.Image, size: int) -> set[int]:
     """AMAZE's detector: the cells under dark blobs of about a queen's area and shape."""
     red, green, blue = map(np.asarray, answer.resize((size * CELL,) * 2, Image.Resampling.BILINEAR).split())
-    blobs, _ = ndimage.label((red < 70) & (green < 70) & (blue < 70), np.ones((3, 3)))
+    blobs, _ = scipy.ndimage.label((red < 70) & (green < 70) & (blue < 70), np.ones((3, 3)))
     cells = set()
-    for number, box in enumerate(ndimage.find_objects(blobs), 1):
+    for number, box in enumerate(scipy.ndimage.find_objects(blobs), 1):
         blob = blobs[box] == number
         if 0.25 <= blob.sum() / (math.pi * RADIUS**2) <= 4 and max(blob.shape) <= 2 * min(blob.shape):
             row, column = ((span.start + span.stop) // (2 * CELL) for span in box)

@@ -40,7 +40,7 @@ class Photo(NamedTuple):
 
 @torch.no_grad()
 def read_puzzles_in(source: Any, name: object = None) -> list[tuple[Reading, Photo | None]]:
-    """Every puzzle in a picture or its file. A drawing such as the renderer's comes without a photo. Raises PuzzleError."""
+    """Every puzzle in a picture or its file. A drawing like the renderer's has no photo. Raises PuzzleError."""
     name, drawing = source if name is None else name, None
     with suppress(PuzzleError):
         drawing = read_picture(source)
