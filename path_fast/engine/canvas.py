@@ -1,5 +1,6 @@
 """What a sampler needs around the Thinker while it paints one batch, in plain PyTorch."""
 
+import copy
 from collections.abc import Hashable
 from typing import Any
 
@@ -33,6 +34,11 @@ class Canvas:
     @property
     def dtype(self) -> torch.dtype:
         return next((self.unet or self.adapter).parameters()).dtype
+
+    def unsteered(self) -> "Canvas":
+        """Another for the same parts, which has all that this one has found out about them."""
+        (other := copy.copy(self))._controls = {}
+        return other
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         return self.encoder(puzzle, x_t, t)

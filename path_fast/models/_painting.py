@@ -23,6 +23,7 @@ class Painting(Answerer):
     def __init__(self, pipe: PaThModel, effort: Effort) -> None:
         schedule = pipe.make_schedule(effort.schedule, effort.steps, effort.n_sup, fixed=effort.breadth > 1)
         self.pipe, self.effort, self.schedule = pipe, effort, stopping(schedule, effort.stop_after)
+        pipe.is_frozen = True
         steps = sum(schedule.thinks) if isinstance(schedule, Schedule) else 0
         step_flops = supervision_step_flops(pipe.thinker, pipe.steering.encoder.length)
         super().__init__(self._explore, steps, pipe.thinker, step_flops)

@@ -1,7 +1,7 @@
 """What a PaTh can do, whichever classes hold its parts."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import torch
@@ -34,6 +34,9 @@ class PaThModel:
     steering: Any
     painter: Any
     scheduler: Any
+
+    is_frozen = False  # its owner promises to change no part, so a CPU's canvas need check and hash them only once
+    _kept_canvas: tuple[Options, Canvas] | None = None
 
     def __init__(
         self,
@@ -193,8 +196,15 @@ class PaThModel:
         return plain_canvas(self.steering, self.painter, self.scheduler, self.painter_conditions)
 
     def _canvas(self, batch: int, graphs: bool = True) -> AbstractContextManager[Canvas]:
-        plain, options = self._plain_canvas(), self.thinker._options()
+        options = self.thinker._options()
+        if self._kept_canvas is not None and self._kept_canvas[0] == options:
+            return nullcontext(self._kept_canvas[1].unsteered())
+        plain = self._plain_canvas()
         self.last_backend = choice = choose_for(plain, options, self.device)
-        return BACKENDS[choice.name].canvas(
+        opened = BACKENDS[choice.name].canvas(
             plain, batch, options._replace(graphs=graphs and options.graphs), owner=self
         )
+        if self.is_frozen and choice.name == "cpu":
+            with opened as canvas:  # it holds nothing that has to be given back
+                self._kept_canvas = (options, canvas.unsteered())
+        return opened

@@ -36,6 +36,10 @@ class CpuCanvas(Canvas):
         self._kernels, self._obstacles = PainterKernels(library), obstacles(plain, limits)
         self._prepared: Prepared | None = None
 
+    def unsteered(self) -> Canvas:
+        self._weights()
+        return super().unsteered()
+
     @torch.autocast("cpu", enabled=False)
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         if isinstance(self.encoder, CodeEncoder):
