@@ -118,8 +118,12 @@ def cpu_speed_sections(speed: Results, accuracy: Results) -> list[str]:
     shown = {name: f"{row['solved']} of {row['count']} solved" for name, row in tuning.items()}
     shown = defaultdict(lambda: "accuracy not measured", shown | {"default": shown[SHIPPED_DEFAULT]})
     cpu_results.draw_waterfall(_by_work(speed)["waterfall"], shown, speed["device"], DOCS / "waterfall.png")
+    return [*race_sections(speed, "speed-cpu.json", "Speed on a CPU"), "![The waterfall](waterfall.png)"]
+
+
+def race_sections(speed: Results, name: str, title: str) -> list[str]:
     tables = (text for work, table in cpu_results.tables(speed["milliseconds"]) for text in (f"### {work}", table))
-    return ["## Speed on a CPU", _source(speed, "speed-cpu.json"), *tables, "![The waterfall](waterfall.png)"]
+    return [f"## {title}", _source(speed, name), *tables]
 
 
 def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
@@ -309,6 +313,7 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
 def main() -> None:
     found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
     sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](../bench/README.md) gives the method."]
+    sections += race_sections(found["speed-solver.json"], "speed-solver.json", "Speed of the solver")
     sections += cpu_speed_sections(found["speed-cpu.json"], found["accuracy-cpu.json"])
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))

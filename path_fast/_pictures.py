@@ -56,6 +56,8 @@ def upright_rgba(picture: Image.Image) -> Image.Image:
 def as_shown(picture: Image.Image) -> Image.Image:
     """In RGB, on white where it is transparent. White ink would vanish there, and gets black."""
     rgba = upright_rgba(picture)
+    if rgba.getchannel("A").getextrema()[0] == 255:
+        return rgba.convert("RGB")
     on_white, on_black = (
         Image.alpha_composite(Image.new("RGBA", rgba.size, paper), rgba) for paper in ("white", "black")
     )

@@ -83,7 +83,7 @@ def learned(folder: Path, data: Data, count: int) -> Iterator[dict[str, Any]]:
 def classical(data: Data, count: int) -> Iterator[dict[str, Any]]:
     for name, puzzles in SETS.items():
         exam = SudokuSymbols.model_validate(puzzles | {"test_size": count}).exam(data, "test")
-        row = measure(exam, lambda tokens, _: sudoku.propagate_and_search(tokens - 1).grids + 1, count)
+        row = measure(exam, Answerer(lambda tokens, _: sudoku.propagate_and_search(tokens - 1).grids + 1), count)
         visits = sudoku.propagate_and_search(torch.stack([*map(exam.puzzle, range(count))]) - 1).visits
         yield {
             "solver": CLASSICAL,

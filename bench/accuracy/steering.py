@@ -17,7 +17,7 @@ from torch import Tensor
 
 from bench import records
 from path_fast.engine.devices import default_device, default_dtype
-from path_fast.evaluation import evaluate, reported
+from path_fast.evaluation import Answerer, evaluate, reported
 from path_fast.store.trained import CHECKPOINT, Trained
 from path_fast.tasks import Data, Exam
 from path_fast.tasks._images import to_picture
@@ -44,7 +44,7 @@ def marks_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, T
         batches.append(answer(*given).cpu())
         return batches[-1]
 
-    evaluate(exam, noting, count, SHOWN)
+    evaluate(exam, Answerer(noting), count, SHOWN)
     errors = torch.cat(batches) - (1 - torch.stack([*map(exam.puzzle, range(count))]))
     squares = F.adaptive_avg_pool2d(errors, 2).abs().amax(1).flatten(1) < TOLERANCE
     marks = {"puzzle_accuracy": squares.all(1), "square_accuracy": squares.float().mean(1)}

@@ -43,3 +43,8 @@ class DDIMScheduler(StandIn):
         then = self.alphas_cumprod[t - self._stride] if t >= self._stride else torch.ones_like(now)
         noise, clipped = (x_t - now.sqrt() * clean) / (1 - now).sqrt(), clean.clamp(-1, 1)
         return Stepped(then.sqrt() * clipped + (1 - then).sqrt() * noise, clipped)
+
+    def add_noise(self, clean: Tensor, noise: Tensor, t: Tensor) -> Tensor:
+        """`t` is (1,)."""
+        signal = self.alphas_cumprod[t].to(clean)
+        return signal.sqrt() * clean + (1 - signal).sqrt() * noise

@@ -40,6 +40,7 @@ def test_the_scheduler_steps_as_diffusers_does(steps):
     assert torch.equal(ours.timesteps, theirs.timesteps)
     for t in ours.timesteps:
         torch.testing.assert_close(tuple(ours.step(clean, t, x)), theirs.step(clean, t, x).to_tuple())
+        torch.testing.assert_close(ours.add_noise(clean, x, t[None]), theirs.add_noise(clean, x, t[None]))
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,7 @@ class SudokuAnswer(Answer):
             saved[key] = str(path := folder / f"{self.number:04d}-{name}")
             if not path.is_file():  # it is this very picture, unless somebody has worked on it since
                 with writing(path) as staged:
-                    picture.save(staged, quality=90)
+                    picture.save(staged, quality=90, compress_type=zlib.Z_RLE)  # for a JPEG, and for a PNG
         return saved
 
     def _body(self) -> list[str]:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from path_fast._world import World
-from path_fast.evaluation import Trajectory, evaluate, profiles, summarise
+from path_fast.evaluation import Answerer, Trajectory, evaluate, profiles, summarise
 from path_fast.store.record import Record
 from path_fast.tasks import Data, DataError, Dice
 from path_fast.tasks.symbols.chess_puzzles import FILE, PIECES, ChessPuzzles, encode
@@ -104,7 +104,7 @@ def test_a_maze_is_a_tree_whose_solution_is_the_way_and_any_other_marking_fails(
 def test_peak_final_retention_and_area():
     exam, right = TreeMaze(test_side=5, test_size=3).exam(Data(), "test"), generate(3, 5, "test")[:, 1].flatten(1)
     solved = torch.tensor([[0, 1, 0, 1, 0], [0, 1, 1, 1, 1], [0, 0, 0, 0, 0]])
-    marks = evaluate(exam, lambda *_: Trajectory(solved[:, :, None] * right[:, None]), 3, 3)
+    marks = evaluate(exam, Answerer(lambda *_: Trajectory(solved[:, :, None] * right[:, None])), 3, 3)
     means = {name: each.value for name, each in summarise(marks).items()}
     wanted = {"peak_accuracy": 2 / 3, "puzzle_accuracy": 1 / 3, "retention": (1 / 3 + 1) / 2, "exact_match_area": 0.4}
     assert {name: means[name] for name in wanted} == pytest.approx(wanted)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial import KDTree
 
@@ -55,7 +54,7 @@ def _peaks(picture: np.ndarray, finder: CellFinder) -> tuple[np.ndarray, np.ndar
     below, right = (_MARGIN + -side % 8 for side in picture.shape[:2])
     padded = cv2.copyMakeBorder(picture, _MARGIN, below, _MARGIN, right, cv2.BORDER_REPLICATE)
     (heat,) = finder(torch.from_numpy(padded).permute(2, 0, 1)[None] / 255).sigmoid()
-    is_peak = (heat[0] == F.max_pool2d(heat[:1], 5, 1, 2)[0]) & (heat[0] > _LEAST_HEAT)
+    is_peak = (heat[0] == torch.from_numpy(cv2.dilate(heat[0].numpy(), np.ones((5, 5))))) & (heat[0] > _LEAST_HEAT)
     edge = _MARGIN // HEAT_STRIDE
     rows, columns = is_peak[edge : -below // HEAT_STRIDE, edge : -right // HEAT_STRIDE].nonzero().T.numpy() + edge
     logs = heat[0].clamp(min=1e-6).log().numpy()

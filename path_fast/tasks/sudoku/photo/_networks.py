@@ -19,6 +19,14 @@ def _conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.S
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+def _local_mean(pictures: Tensor) -> Tensor:
+    """Of 5 × 5 pixels. With three channels, sums of shifted views take a fraction of `avg_pool2d`'s time."""
+    sums = F.pad(pictures, [2] * 4, "replicate")
+    for axis in (2, 3):
+        sums = functools.reduce(torch.add, (sums.narrow(axis, shift, pictures.shape[axis]) for shift in range(5)))
+    return sums / 25
+
+
 class CellFinder(nn.Module):
     """From RGB in [0, 1], with sides that are multiples of 8, to two maps of logits.
 
@@ -33,7 +41,7 @@ class CellFinder(nn.Module):
         self.head = nn.Sequential(_conv(32, 32), nn.Conv2d(32, 2 * 4, 1))
 
     def forward(self, pictures: Tensor) -> Tensor:
-        detail = pictures - F.avg_pool2d(F.pad(pictures, [2] * 4, "replicate"), 5, 1)
+        detail = pictures - _local_mean(pictures)
         # Compressed, a pale line counts nearly as much as a black one, and the colour of the paper not at all.
         edges = detail / (detail.abs() + 0.03)
         inputs = torch.cat([edges, 4 * detail.mean(1, keepdim=True)], dim=1)

@@ -3,6 +3,7 @@
 A set of cells is an integer with a bit for each. A spare column, which is in no set, keeps lines from wrapping round.
 """
 
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -23,11 +24,16 @@ _Marks = tuple[int, int]  # the cells with O, and those with X
 
 def generate(count: int, side: int = 8, grades: Sequence[Grade] = GRADES, seed: int | str = 0) -> Tensor:
     """(count, 2, side, side) puzzles and solutions. The grades take turns, and a larger count starts the same."""
+    made = [*itertools.islice(pairs(side, grades, seed), count)]
+    return torch.tensor(made, dtype=torch.int64).view(count, 2, side, side)
+
+
+def pairs(side: int, grades: Sequence[Grade], seed: int | str) -> Iterator[list[list[int]]]:
+    """The same without end, and flat."""
     if side not in SIDES or not grades or not set(grades) <= set(GRADES):
         raise ValueError(f"the side must be {SIDES[0]} to {SIDES[-1]}, and the grades among {', '.join(GRADES)}")
     rng = random.Random(str(seed))
-    pairs = [_of_grade(side, grades[number % len(grades)], rng) for number in range(count)]
-    return torch.tensor(pairs, dtype=torch.int64).view(count, 2, side, side)
+    return (_of_grade(side, grade, rng) for grade in itertools.cycle(grades))
 
 
 class _Board:

@@ -1,6 +1,6 @@
 """Marupeke as a task."""
 
-import functools
+import itertools
 from collections.abc import Callable
 from typing import Annotated
 
@@ -13,7 +13,7 @@ from ...data import Data
 from ...dice import Dice
 from ...protocol import Exam, Examples, Split, SymbolTask
 from .._boards import turned
-from ._generator import GRADES, SIDES, Grade, generate
+from ._generator import GRADES, SIDES, Grade, generate, pairs
 from ._rules import EMPTY, MARK_O, MARK_X, triples
 
 Grades = Annotated[tuple[Grade, ...], Field(min_length=1)]
@@ -49,7 +49,7 @@ class Marupeke(SymbolTask):
         return (5 * down + right + 13) * ((down.abs() <= 2) & (right.abs() <= 2))
 
     def examples(self, data: Data, device: torch.device) -> Callable[[Dice], Examples]:
-        pool = self._pool("train")
+        pool = generate(self.train_size, self.side, self.grades, "train")
         pool = turned(torch.cat([pool, torch.where(pool > EMPTY, MARK_O + MARK_X - pool, pool)]).byte()).to(device)
 
         def draw(dice: Dice) -> Examples:
@@ -60,10 +60,16 @@ class Marupeke(SymbolTask):
         return draw
 
     def exam(self, data: Data, split: Split) -> Exam:
-        grids = self._pool(split)
+        size, grades = (self.test_size, self.test_grades) if split == "test" else (self.train_size, self.grades)
+        source, made = pairs(self.side, grades, split), list[Tensor]()
+
+        def pair(number: int) -> Tensor:
+            """Only as many are generated as are asked for."""
+            made.extend(map(torch.tensor, itertools.islice(source, max(0, number + 1 - len(made)))))
+            return made[number]
 
         def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
-            (puzzles, solutions), answers = grids[numbers].flatten(2).unbind(1), answers.cpu()
+            (puzzles, solutions), answers = torch.stack([*map(pair, numbers.tolist())]).unbind(1), answers.cpu()
             empty = puzzles == EMPTY
             violations = triples(answers.view(-1, self.side, self.side))
             violations += torch.where(empty, answers <= EMPTY, answers != puzzles).sum(1)
@@ -71,13 +77,5 @@ class Marupeke(SymbolTask):
             marks = {"puzzle_accuracy": violations == 0, "cell_accuracy": by_cell.nanmean(1), "violations": violations}
             return marks | {"accuracy_by_cell": by_cell}
 
-        grades = ", ".join(self.test_grades if split == "test" else self.grades)
-        name = f"generated Marupeke {self.side}×{self.side}, {grades} ({split})"
-        return Exam(name, len(grids), lambda number: grids[number, 0].flatten(), mark)
-
-    def _pool(self, split: Split) -> Tensor:
-        count, grades = (self.test_size, self.test_grades) if split == "test" else (self.train_size, self.grades)
-        return _generated(count, self.side, grades, split)
-
-
-_generated = functools.lru_cache(2)(generate)  # a run also watches its training puzzles
+        name = f"generated Marupeke {self.side}×{self.side}, {', '.join(grades)} ({split})"
+        return Exam(name, size, lambda number: pair(number)[0], mark)
