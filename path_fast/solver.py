@@ -20,6 +20,7 @@ from .engine.devices import default_dtype, device_named
 from .engine.spread import spread
 from .evaluation import Answerer, Attempts, Hints, report
 from .models import Effort
+from .reference.thinker import require_positive
 from .search import Glimpse
 from .store.trained import Trained
 from .tasks import DataError, PictureTask
@@ -131,6 +132,7 @@ class Solver:
 
     def evaluate(self, split: Split = "test", limit: int | None = None, tries: int = 1) -> dict[str, Any]:
         """What `path-fast eval --json` prints. Further `tries` take the next seeds."""
+        require_positive(tries=tries, limit=1 if limit is None else limit)
         (answerer, *_), (network, *_), recipe = self.prepare().answerers, self._networks, self.trained.recipe
         exam = recipe.model.with_own_marks(self.task.exam(self.trained.data, split), self.task, network)
         began, seeds = time.perf_counter(), range(self.seed, self.seed + tries)

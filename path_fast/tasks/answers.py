@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Number
@@ -14,6 +15,7 @@ from torch import Tensor
 
 Source = Any  # text, a path, a grid or a picture, or any iterable of them
 OnFault = Callable[[str], object]
+_ROW = re.compile(r"[\d. ]{9}")  # of a grid that comes as a list of strings
 
 
 class Verdict(NamedTuple):
@@ -109,11 +111,19 @@ def single_sources(source: Source) -> Iterator[Any]:
     """Nested lists of numbers become a tensor, as an array does. Any other iterable is read as it is needed."""
     if isinstance(source, str | os.PathLike | Image.Image | Tensor):
         yield source
+    elif isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.shape[2:] == (3,):
+        yield Image.fromarray(source)
     elif isinstance(source, np.ndarray) or _holds_numbers(source):
         try:
-            yield torch.tensor(source)
-        except (TypeError, ValueError, RuntimeError) as error:
+            yield torch.tensor(np.array(_with_zeros(source)))
+        except (TypeError, ValueError) as error:
             raise ValueError(f"a grid holds whole numbers, in rows of one length: {error}") from None
+    elif (
+        isinstance(source, list | tuple)
+        and source
+        and all(isinstance(row, str) and _ROW.fullmatch(row) for row in source)
+    ):
+        yield "\n".join([*source, ""])
     elif isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | dict | io.IOBase):
         yield from (one for each in source for one in single_sources(each))
     else:
@@ -121,6 +131,10 @@ def single_sources(source: Source) -> Iterator[Any]:
 
 
 def _holds_numbers(source: object) -> bool:
-    while isinstance(source, list | tuple) and source:
-        source = source[0]
-    return isinstance(source, Number) or source is None
+    if not (isinstance(source, list | tuple) and source):
+        return False
+    return source[0] is None or isinstance(source[0], Number) or _holds_numbers(source[0])
+
+
+def _with_zeros(cells: Any) -> Any:
+    return [*map(_with_zeros, cells)] if isinstance(cells, list | tuple) else 0 if cells is None else cells

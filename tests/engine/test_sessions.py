@@ -71,3 +71,14 @@ def test_a_hook_is_not_passed_over():
 def test_a_slot_is_free_again_once_nobody_holds_it():
     session = open_session(*made("groups"), Heads())
     assert len({session.take().index for _ in range(100)}) == 1
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+@pytest.mark.parametrize("kind", ["groups", "attention"])
+def test_on_a_gpu_it_reads_out_as_on_the_cpu(kind):
+    fast, c = made(kind)
+    on_cpu, fast.backend = readouts(open_session(fast, c, Heads()), c), "auto"
+    on_gpu = readouts(open_session(fast.cuda(), c := c.cuda(), Heads()), c)
+    for ours, theirs in zip(on_gpu, on_cpu, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)

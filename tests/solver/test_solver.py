@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -37,6 +38,8 @@ def test_it_takes_a_puzzle_in_any_form(solver, tmp_path):
     drawing = sudoku.render(grid[None], glyphs=sudoku.typical_glyphs())
     sudoku.write_picture(drawing[0], picture := tmp_path / "one.png")
     forms = [text, rows, file, str(file), grid, grid.view(9, 9).numpy(), grid.view(9, 9).tolist(), grid.tolist()]
+    forms += [rows.splitlines()[1:], [digit or None for digit in grid.tolist()]]
+    forms += [np.asarray(Image.open(picture).convert("RGB"))]
     forms += [picture, Image.open(picture), Image.open(picture).resize((432, 432), Image.Resampling.NEAREST), drawing]
     first, *others = map(solver, forms)
     assert first.solved

@@ -16,12 +16,12 @@ from runs import CPU, TINY, tensors, tiny, train
 from support import slow
 from tensorboardX.record_writer import RecordWriter
 
-from path_fast import PaThPipeline
+from path_fast import PaThPipeline, models
 from path_fast.engine.devices import default_dtype
 from path_fast.models import painter_thinker
 from path_fast.store.record import Position, Record, RunError
 from path_fast.store.trained import Trained
-from path_fast.training import checkpoint, models
+from path_fast.training import checkpoint
 from path_fast.training.clock import Clock, Segment
 from path_fast.training.export import add_to_card, export
 from path_fast.training.log import Log

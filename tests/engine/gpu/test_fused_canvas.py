@@ -12,6 +12,7 @@ from path_fast.engine.backends.gpu.painter import PainterKernels
 from path_fast.engine.canvas import GUIDED, NULL, Canvas
 from path_fast.engine.painter_limits import unsupported
 from path_fast.kernels import conv
+from path_fast.reference.unet import UNet
 
 
 def parts(pipe):
@@ -46,6 +47,15 @@ def check(modules, backend, batch, cache=None):
 def test_a_miniature_matches_the_reference(backend, monkeypatch):
     monkeypatch.setattr("path_fast.engine.backends.gpu.canvas.PICTURES_A_PASS", 2)
     check(parts(miniature()), backend, batch=3)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
+def test_the_stand_in_for_diffusers_unet_is_fused_too(backend):
+    encoder, adapter, theirs = parts(miniature())
+    (ours := UNet.from_config(theirs.config).to(DEVICE, DTYPE).eval()).load_state_dict(theirs.state_dict())
+    assert unsupported(Canvas(encoder, adapter, ours)) is None
+    check((encoder, adapter, ours), backend, batch=1)
 
 
 @pytest.mark.gpu
