@@ -16,7 +16,7 @@ import torch
 from ._shipped import located
 from ._world import World
 from .engine.backends import Options
-from .engine.devices import default_dtype, device_named
+from .engine.devices import default_dtype, device_named, seed_device
 from .engine.spread import spread
 from .evaluation import Answerer, Attempts, Hints, report
 from .models import Effort
@@ -93,6 +93,7 @@ class Solver:
         self.task, self.effort = self.trained.recipe.task, self.trained.recipe.effort
         self.answerers: list[Answerer] = []  # one a device, once it has been prepared
         self.loading_seconds = 0.0
+        self._further: list[str] = []  # overrides that `using` has added
         self._networks: list[torch.nn.Module] = []
 
     def __call__(self, puzzle: Source) -> Answer:
@@ -145,7 +146,8 @@ class Solver:
     def using(self, **effort: Any) -> "Solver":
         """Another with the same weights, and with this effort."""
         other = copy.copy(self)
-        other.effort, other.answerers = self.trained.revised(_as_overrides(effort)).effort, []
+        other._further = [*self._further, *_as_overrides(effort)]
+        other.effort, other.answerers = self.trained.revised(other._further).effort, []
         return other
 
     def prepare(self) -> "Solver":
@@ -232,7 +234,8 @@ class Solver:
 
         def shown(batch: Batch) -> tuple[torch.Tensor, list[torch.Generator]]:
             unanswered.append(batch)  # solving reads ahead
-            torch.manual_seed(self.seed)  # random starts, and the noise of an equilibrium model
+            for device in (torch.device("cpu"), *self.devices):  # for random starts, and the noise of an equilibrium model
+                seed_device(device, self.seed)
             return self.shown([puzzle for _, puzzle in batch if puzzle.is_worth_solving], kind)
 
         def answers(batch: Batch, made: Attempts | None) -> list[Answer]:

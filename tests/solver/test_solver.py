@@ -101,7 +101,7 @@ def test_what_is_not_one_puzzle_is_refused(solver, given, cause):
 
 
 def test_its_effort_can_change_and_a_wrong_one_is_named(solver):
-    short = solver.using(n_sup=3)(HARD)
+    short = solver.using(n_sup=3).using(guidance=1)(HARD)
     assert (short.verdict.name, short.cost.steps, solver(HARD).solved) == ("budget spent", 3, True)
     with pytest.raises(TypeError, match="takes no budget"):
         path_fast.load(budget=3)
