@@ -234,7 +234,7 @@ class Solver:
 
         def shown(batch: Batch) -> tuple[torch.Tensor, list[torch.Generator]]:
             unanswered.append(batch)  # solving reads ahead
-            for device in (torch.device("cpu"), *self.devices):  # for random starts, and the noise of an equilibrium model
+            for device in (torch.device("cpu"), *self.devices):  # for random starts and noisy updates
                 seed_device(device, self.seed)
             return self.shown([puzzle for _, puzzle in batch if puzzle.is_worth_solving], kind)
 
