@@ -41,7 +41,7 @@ def paint(
             typer.echo(f"{folder} does not tell what its pictures are like, so none is checked", err=True)
         for answer in tqdm(answers, total=len(targets), unit=" pictures", leave=False, disable=None):
             with writing(target := targets[answer.source], overwrite) as staged:
-                answer.picture.save(staged, compress_type=zlib.Z_RLE)  # a quarter of the time, for a tenth more bytes
+                answer.picture.save(staged, compress_type=zlib.Z_RLE)  # the default search for matches is slow
             tqdm.write(str(target))
             if answer.solved is False:
                 tqdm.write(f"{target} is NOT an answer to {answer.source}: {answer.verdict.reason}", sys.stderr)

@@ -109,10 +109,8 @@ class PainterThinker(Model, Dynamics):
             steering = sampling.Steering.from_config(network.steering_config)
         for part in ("encoder", "thinker", "adapter", "dead_end_head"):
             setattr(steering, part, copy.deepcopy(getattr(network, part)))
-        scheduler, defaults = (
-            as_sampler(copy.deepcopy(network.scheduler), effort.sampler),
-            defaults_of(effort, self.n_sup),
-        )
+        scheduler = as_sampler(copy.deepcopy(network.scheduler), effort.sampler)
+        defaults = defaults_of(effort, self.n_sup)
         return sampling.PaThPipeline(steering, copy.deepcopy(network.painter), scheduler, **defaults)
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:
