@@ -66,7 +66,7 @@ class BuildLibraries(build_ext):
                     continue
                 library.in_place.unlink(missing_ok=True)  # if this build fails, an old one must not be loaded
                 if own := library.instruction_set:
-                    sets = (own.name if part == "thinker" else own.fp32_of or own.name for part in CPU["PARTS"])
+                    sets = (own.builder_of(part).name for part in CPU["PARTS"])
                     self._started[library.name] = list(map(compile_part, sets, CPU["PARTS"]))
                 else:
                     command = [str(NVCC), *NVCC_FLAGS, *library.sources]

@@ -23,14 +23,27 @@ enum Stage : int {
   kNested
 };
 
+// A task that has run, for simulations of more cores than there are.
+struct TaskTime {
+  int64_t region, job, phase;  // a region is one `run_jobs`
+  int64_t seats, nanoseconds;
+};
+
+struct Trace {
+  TaskTime* tasks;
+  int64_t room, count, regions;  // `count` goes on when the room is full
+};
+
 // What the library borrows from its process, so that it links neither Python nor OpenMP. Any pointer may be null.
 struct Host {
   int threads;
+  int cores;                                                     // that the process may run on
   void (*parallel)(void (*)(void*), void*, unsigned, unsigned);  // GOMP_parallel, for the threads that PyTorch has
   void* (*save_thread)();                                        // PyEval_SaveThread
   void (*restore_thread)(void*);                                 // PyEval_RestoreThread
   int (*check_signals)();                                        // PyErr_CheckSignals
   int64_t* nanoseconds;                                          // kStages counters, summed over the threads
+  Trace* trace;  // with it, the calling thread does all the tasks that were planned for `threads`
 };
 
 struct Packed;  // weights in the engine's own layout
@@ -44,6 +57,18 @@ EXPORT void path_fast_free(Packed*);
 // Does nothing but multiply in registers, on every thread, and gives the operations a second. 0 for a matrix unit.
 EXPORT double path_fast_peak(const Host*, Format);
 
+// Two numbers for each kFingerprintBytes of each buffer, or part of so many.
+constexpr int kFingerprintBytes = 16 << 10;
+
+struct Fingerprint {
+  const void* const* buffers;
+  const int64_t* bytes;
+  int count;
+  uint64_t* out;
+};
+
+EXPORT Status path_fast_fingerprint(const Host*, const Fingerprint*);
+
 // The Thinker
 
 struct Shape {
@@ -56,6 +81,7 @@ struct PackNetwork {
   Shape shape;
   Format format;
   const float* const* weights;  // four a layer, as PyTorch stores them: into and out of the token mixer, then the MLP
+  const uint8_t* in_fp32;       // for each of those, whether int8 leaves it wide; or null
   Packed* packed;               // the result
 };
 
@@ -89,17 +115,18 @@ struct Pass {
   float* out;
   float* tape;                 // (puzzles, path_fast_tape_floats); not for path_fast_apply
   float* const* weight_grads;  // shaped like the weights
+  int accumulate;              // 1 adds to what those hold
 };
 
 EXPORT Status path_fast_pack_network(const Host*, PackNetwork*);
 EXPORT Status path_fast_think(const Host*, const Think*);
 EXPORT Status path_fast_apply(const Host*, const Pass*);
 
-// Training, in fp32.
+// Training, in fp32 or bf16.
 EXPORT Status path_fast_pack_trainable(const Host*, PackNetwork*);
 EXPORT Status path_fast_forward(const Host*, const Pass*);
 EXPORT Status path_fast_backward(const Host*, const Pass*);
-EXPORT int64_t path_fast_tape_floats(const Shape*, int tokens);
+EXPORT int64_t path_fast_tape_floats(const Shape*, Format, int tokens);
 
 // The Thinker whose cells talk through groups, in fp32.
 
@@ -143,7 +170,7 @@ EXPORT Status path_fast_group_advance(const Host*, const GroupAdvance*);
 // The Painter. Pictures are channels last, with a multiple of 32 channels. Only a convolution with stride 1 takes any
 // other number: as its outputs, or as inputs that have no skip and no norm. A side of 5 takes neither of those.
 
-constexpr int kBlockSide = 24;  // a convolution gives moments for each block of at most this many pixels a side
+constexpr int kBlockSide = 24, kMomentRows = 4;  // a convolution gives moments for parts of at most 24 × 4 pixels
 
 struct FilterShape {
   int outputs, inputs, side, stride;  // the side is 1, 3 or 5, and the padding keeps the picture's size at stride 1
@@ -151,6 +178,7 @@ struct FilterShape {
 
 struct PackFilter {
   FilterShape shape;
+  Format format;  // fp32 or bf16. A filter of up to three inputs, or of side 5, stays in fp32
   const float* weight;
   Packed* packed;  // the result
 };
@@ -175,7 +203,7 @@ struct Conv {
   const float *bias, *extra_bias, *residual;
   int pictures, height, width;  // of the result, before any pooling
   Ending ending;
-  float *out, *moments;  // the latter (pictures, blocks, 2, channels), or null
+  float *out, *moments;  // the latter (pictures, parts, 2, channels), or null
 };
 
 // out = silu(values × scale + shift) + addend, or without `affine` values + bias + addend. Those two and `out` may be
@@ -183,7 +211,7 @@ struct Conv {
 struct Combine {
   const float *values, *affine, *bias, *addend;
   int pictures, pixels, channels, addend_step;
-  float *out, *moments;  // the latter has a part for each kBlockSide² pixels
+  float *out, *moments;  // the latter has a part for each kBlockSide × kMomentRows pixels
 };
 
 struct Moments {
@@ -198,6 +226,22 @@ struct GroupAffine {
   int pictures, pixels, groups;
   float eps;
   float* affine;
+};
+
+// The backward pass of silu(GroupNorm(x)), where `norm` is the call that made the scales and shifts. It has no skip.
+struct NormGradient {
+  GroupAffine norm;
+  const float *x, *grad;
+  float* x_grad;
+  float* parameter_grads;  // (pictures, 2, channels): of the weight, then of the bias
+  float* sums;             // room, shaped like the moments of x
+};
+
+// Of a convolution with a side of 3 and stride 1, from its source and the gradient of its result.
+struct FilterGradient {
+  Source source, grad;
+  int pictures, shares;  // no more shares than the pictures have blocks of kBlockSide²
+  float* out;            // (shares, inputs, 3, 3, outputs), to be added up
 };
 
 // Bilinearly, as PyTorch does without `align_corners`. It takes any number of channels.
@@ -230,6 +274,7 @@ struct Classify {
 struct SelfAttention {
   const float* qkv;  // (pictures, tokens, 3, width)
   int pictures, tokens, width, heads;
+  Format format;
   float* out;  // (pictures, tokens, width)
 };
 
@@ -269,6 +314,8 @@ EXPORT Status path_fast_pack_filter(const Host*, PackFilter*);
 EXPORT Status path_fast_conv(const Host*, const Conv*);
 EXPORT Status path_fast_combine(const Host*, const Combine*);
 EXPORT Status path_fast_group_affine(const Host*, const GroupAffine*);
+EXPORT Status path_fast_norm_gradient(const Host*, const NormGradient*);
+EXPORT Status path_fast_filter_gradient(const Host*, const FilterGradient*);
 EXPORT Status path_fast_self_attention(const Host*, const SelfAttention*);
 EXPORT Status path_fast_enlarge(const Host*, const Enlarge*);
 EXPORT Status path_fast_replay(const Host*, const Replay*);

@@ -1,119 +1,149 @@
-// Softmax attention for one head and one strip of queries, in fp32.
+// Softmax attention for one head and one strip of queries, in fp32 or bf16.
 //
-// Scores are made transposed, a row for each key and a lane for each query, so the softmax sums across no lanes.
+// Everything is made transposed, with a lane for each query, so the softmax sums across no lanes. Keys come in blocks
+// whose scores stay in the L1 cache. When a block raises a query's largest score, what has been summed so far fades.
 #pragma once
 
+#include "head.h"
 #include "tile.h"
 
-class Attention {
- public:
-  struct Inputs {
-    Matrix queries, keys, values;
-  };
+// What the backward pass needs to find a query's weights again: e^(score − peak) × inverse_sum.
+struct SoftmaxNorms {
+  float *peaks = nullptr, *inverse_sums = nullptr;
 
-  void allocate(Arena& arena, int tokens, int head_dim) {
-    transposed_ = arena.take<float>(size_t(round_up(head_dim, kLanes) + kLanes) * kStrip);
-    scores_ = arena.take<float>(size_t(tokens) * kStrip);
+  SoftmaxNorms from(size_t query) const {
+    return peaks ? SoftmaxNorms{peaks + query, inverse_sums + query} : SoftmaxNorms{};
   }
+};
 
-  // `queries` and `keys` are rows, at most kStrip of the former. `head` is columns, of the inputs and of `mixed`.
-  void run(const Inputs& in, Range queries, Range keys, Range head, Matrix mixed) const {
-    alignas(64) float inverse_sums[kStrip];
-    with_vectors_for(queries.size(), [&](auto vectors) { weigh<vectors>(in, queries, keys, head, inverse_sums); });
-    mix<TransposedTile>(scores_, in.values, keys, head, mixed, queries,
-                        [&](int query, Floats sum, const float*, int) { return sum * inverse_sums[query]; });
+// The products that the forward and the backward pass share.
+template <class Precision>
+struct AttentionProducts {
+  using Word = typename Precision::Word;
+  static constexpr int kPerWord = Precision::kPerWord;
+  static constexpr int kBlockKeys = 126;  // whole tiles on x86, and short enough a sum to round as little as PyTorch's
+
+  static Word* take_strip(Arena& arena, int head_dim) {
+    return arena.take<Word>(size_t(round_up(ceil_div(head_dim, kPerWord), kLanes)) * kStrip);
   }
-
- protected:
-  static constexpr int kHalfStrip = kStrip / 2;
-  static constexpr int kLongestSum = 128;  // more keys are summed in parts, or rounding errors would outgrow PyTorch's
-
-  // A strip that is at most half full takes a tile of half the width.
-  template <class Work>
-  static void with_vectors_for(int lanes, Work work) {
-    lanes > kHalfStrip ? work(std::integral_constant<int, kTileVectors>{})
-                       : work(std::integral_constant<int, kTileVectors / 2>{});
+  static float* take_sums(Arena& arena, int head_dim) {
+    return arena.take<float>(size_t(round_up(head_dim, kLanes)) * kStrip);
   }
+  static float* take_block(Arena& arena) { return arena.take<float>((kBlockKeys + 1) * kStrip); }
 
-  // products[key][query] = left[key] · right[query], over the head's columns. `see` gets each vector of them.
-  template <int kVectors, class See>
-  void dot_rows(Matrix left, Range keys, Matrix right, Range queries, Range head, float* products, See see) const {
-    const int first_vector = head.first / kLanes * kLanes;
-    transpose_to_strip(right, queries, {first_vector, head.end}, transposed_);
-    TileInputs<float> in{nullptr, left.stride, transposed_ + (head.first - first_vector) * kStrip, head.size(),
-                         head.first % kStrip};
+  // products[key][query] = left[key] · strip[query]
+  template <int kVectors>
+  static void dot_rows(Operand<Precision> left, Range keys, const Word* strip, int head_dim, float* products) {
     in_parts<kTileRows>(keys, [&](Range tile) {
-      const size_t first = size_t(tile.first - keys.first) * kStrip;
-      in.left = left.at(tile.first, head.first);
-      run_tile<Tile<Fp32, kVectors>>(tile.size(), in, products + first);
-      for (size_t place = first; place < first + tile.size() * kStrip; place += kStrip) {
-        UNROLLED for (int v = 0; v < kVectors; ++v) see(v, place + v * kLanes, load(products + place + v * kLanes));
-      }
+      run_tile<Tile<Precision, kVectors>>(
+          tile.size(), {left.at(tile.first, 0), left.words.stride, strip, ceil_div(head_dim, kPerWord)},
+          products + (tile.first - keys.first) * kStrip);
     });
   }
 
-  // Leaves each key's weight in `scores_`, not yet divided by their sum.
+  // sums[column][query] = sums[column][query] × kept[query] + Σ rows[key][column] × weights[key][query].
+  // The first block of keys finds no sums.
   template <int kVectors>
-  FLAT void weigh(const Inputs& in, Range queries, Range keys, Range head, float* inverse_sums) const {
-    Floats peaks[kVectors], sums[kVectors] = {};
-    UNROLLED for (Floats& peak : peaks) peak = splat(-INFINITY);
-    float* const scores = scores_;
-    dot_rows<kVectors>(in.keys, keys, in.queries, queries, head, scores,
-                       [&](int v, size_t, Floats score) { peaks[v] = at_least(peaks[v], score); });
-    const float scale = kLog2E / std::sqrt(float(head.size()));
-    in_parts<kLongestSum>({0, keys.size()}, [&](Range part) {
-      Floats part_sums[kVectors] = {};
-      interleaved<kVectors>(part.size(), [&](size_t key, auto& x) {
-        float* rows = scores + (part.first + key) * kStrip;
-        UNROLLED for (size_t i = 0; i < kCountOf<decltype(x)>; ++i) {
-          x[i] = (load(rows + i / kVectors * kStrip + i % kVectors * kLanes) - peaks[i % kVectors]) * scale;
-        }
-        power_of_two(x);
-        UNROLLED for (size_t i = 0; i < kCountOf<decltype(x)>; ++i) {
-          store(rows + i / kVectors * kStrip + i % kVectors * kLanes, x[i]);
-          part_sums[i % kVectors] += x[i];
-        }
-      });
-      UNROLLED for (int v = 0; v < kVectors; ++v) sums[v] += part_sums[v];
-    });
-    UNROLLED for (int v = 0; v < kVectors; ++v) store(inverse_sums + v * kLanes, 1.0f / sums[v]);
-  }
-
-  template <int kVectors>
-  using PlainTile = Tile<Fp32, kVectors>;
-
-  // The head's columns of `to[rows]` become finish(weights × from[depth]). `weights` is one strip, which `Kind` reads
-  // as it is or transposed. Vectors may reach into other heads, so `finish(i, sum, place, lanes)` learns where its
-  // result goes, and how many lanes from there on are the head's.
-  template <template <int> class Kind, class Finish>
-  static void mix(const float* weights, Matrix from, Range depth, Range head, Matrix to, Range rows, Finish finish) {
-    constexpr int kRowStep = std::is_same_v<Kind<1>, TransposedTile<1>> ? 1 : kStrip;
-    for (int column = head.first / kHalfStrip * kHalfStrip; column < head.end;) {
-      with_vectors_for(column % kStrip ? kHalfStrip : head.end - column, [&](auto vectors) {
-        const Range wanted = head.within({column, column + vectors * kLanes});
-        in_parts<kTileRows>({0, rows.size()}, [&](Range tile) {
-          alignas(64) float sums[kTileRows * kStrip], more[kTileRows * kStrip];
-          in_parts<kLongestSum>(depth, [&](Range part) {
-            const float* left = weights + size_t(tile.first) * kRowStep + size_t(part.first - depth.first) * kStrip;
-            const bool is_first = part.first == depth.first;
-            run_tile<Kind<vectors>>(tile.size(), {left, 0, from.at(part.first, column), part.size()},
-                                    is_first ? sums : more);
-            for (int i = 0; !is_first && i < tile.size() * kStrip; i += kStrip) {
-              for (int j = i; j < i + vectors * kLanes; j += kLanes) store(sums + j, load(sums + j) + load(more + j));
-            }
-          });
-          for (int i = tile.first; i < tile.end; ++i) {
-            const float* sum = sums + (i - tile.first) * kStrip + wanted.first - column;
-            float* place = to.at(rows.first + i, wanted.first);
-            for (int lanes = wanted.size(); lanes > 0; lanes -= kLanes, sum += kLanes, place += kLanes) {
-              store_up_to(place, lanes, finish(i, load_up_to(sum, lanes), place, lanes));
-            }
+  static void mix(Stack<Precision> rows, Range keys, const Word* weights, int head_dim, const Floats (&kept)[kVectors],
+                  float* sums) {
+    for (int strip = 0; strip < head_dim; strip += kStrip) {
+      in_parts<kTileRows>({strip, std::min(strip + kStrip, head_dim)}, [&](Range columns) {
+        alignas(64) float more[kTileRows * kStrip];
+        float* own = sums + columns.first * kStrip;
+        run_tile<TransposedTile<Precision, kVectors>>(
+            columns.size(), {rows.at(keys.first, columns.first), 0, weights, ceil_div(keys.size(), kPerWord)},
+            keys.first ? more : own);
+        for (int row = 0; keys.first && row < columns.size() * kStrip; row += kStrip) {
+          UNROLLED for (int v = 0; v < kVectors; ++v) {
+            const int place = row + v * kLanes;
+            store(own + place, multiply_add(load(own + place), kept[v], load(more + place)));
           }
-        });
-        column = wanted.end;
+        }
       });
     }
   }
+};
 
-  float *transposed_, *scores_;
+template <class Precision>
+class Attention : AttentionProducts<Precision> {
+  using Products = AttentionProducts<Precision>;
+  using Products::kBlockKeys, Products::kPerWord, typename Products::Word;
+
+ public:
+  void allocate(Arena& arena, int tokens, int head_dim) {
+    tokens_ = tokens, head_dim_ = head_dim;
+    keys_ = Operand<Precision>::allocate(arena, tokens, head_dim);
+    values_ = Stack<Precision>::allocate(arena, tokens, head_dim);
+    queries_ = Products::take_strip(arena, head_dim);
+    scores_ = Products::take_block(arena);
+    mixed_ = Products::take_sums(arena, head_dim);
+  }
+
+  // They serve every later `run`.
+  void take(const Head& keys, const Head& values) const { keys.to_operand(keys_), values.to_stack(values_); }
+
+  // For at most kStrip queries.
+  void run(const Head& queries, const Head& mixed, SoftmaxNorms norms = {}) const {
+    alignas(64) float peaks[kStrip], inverse_sums[kStrip];
+    queries.to_strip<Precision>(queries_);
+    with_vectors_for(queries.rows(), [&](auto vectors) { attend<vectors>(peaks, inverse_sums); });
+    mixed.from_strip(mixed_, inverse_sums);
+    if (!norms.peaks) return;
+    std::copy_n(peaks, queries.rows(), norms.peaks), std::copy_n(inverse_sums, queries.rows(), norms.inverse_sums);
+  }
+
+ private:
+  template <int kVectors>
+  FLAT void attend(float* last_peaks, float* inverse_sums) const {
+    const float scale = kLog2E / std::sqrt(float(head_dim_));
+    float* const scores = scores_;
+    Word* const weights = reinterpret_cast<Word*>(scores);  // they never overtake the scores that they come from
+    Floats peaks[kVectors], sums[kVectors] = {};
+    UNROLLED for (Floats& peak : peaks) peak = splat(-INFINITY);
+
+    in_parts<kBlockKeys, kPerWord>({0, tokens_}, [&](Range keys) {
+      Products::template dot_rows<kVectors>(keys_, keys, queries_, head_dim_, scores);
+      std::fill_n(scores + keys.size() * kStrip, kStrip, -INFINITY);  // an odd key's partner
+
+      Floats kept[kVectors], others[kVectors], block_sums[kVectors] = {};
+      UNROLLED for (int v = 0; v < kVectors; ++v) kept[v] = others[v] = peaks[v];
+      for (const float* two = scores; two < scores + keys.size() * kStrip; two += 2 * kStrip) {
+        UNROLLED for (int v = 0; v < kVectors; ++v) {
+          peaks[v] = at_least(peaks[v], load(two + v * kLanes));
+          others[v] = at_least(others[v], load(two + kStrip + v * kLanes));
+        }
+      }
+      UNROLLED for (int v = 0; v < kVectors; ++v) {
+        peaks[v] = at_least(peaks[v], others[v]), kept[v] = (kept[v] - peaks[v]) * scale;
+      }
+      power_of_two(kept);
+
+      // x has kVectors vectors for each of its keys.
+      interleaved<kVectors * kPerWord>(ceil_div(keys.size(), kPerWord), [&](size_t word, auto& x) {
+        constexpr int kCount = kCountOf<decltype(x)>;
+        UNROLLED for (int i = 0; i < kCount; ++i) {
+          const float* score = scores + (word * kPerWord + i / kVectors) * kStrip + i % kVectors * kLanes;
+          x[i] = (load(score) - peaks[i % kVectors]) * scale;
+        }
+        power_of_two(x);
+        UNROLLED for (int i = 0; i < kCount / kPerWord; ++i) {
+          const int v = i % kVectors, first = i / kVectors * kPerWord * kVectors + v;
+          block_sums[v] += kPerWord == 1 ? x[first] : x[first] + x[first + (kPerWord - 1) * kVectors];
+          store(weights + (word + i / kVectors) * kStrip + v * kLanes,
+                Precision::stacked([&](int key) { return x[first + key * kVectors]; }));
+        }
+      });
+      UNROLLED for (int v = 0; v < kVectors; ++v) sums[v] = multiply_add(sums[v], kept[v], block_sums[v]);
+      Products::mix(values_, keys, weights, head_dim_, kept, mixed_);
+    });
+    UNROLLED for (int v = 0; v < kVectors; ++v) {
+      store(last_peaks + v * kLanes, peaks[v]), store(inverse_sums + v * kLanes, 1.0f / sums[v]);
+    }
+  }
+
+  int tokens_, head_dim_;
+  Operand<Precision> keys_;
+  Stack<Precision> values_;
+  Word* queries_;
+  float *scores_, *mixed_;
 };

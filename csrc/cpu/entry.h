@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "api.h"
+#include "precision.h"
 
 template <class Work>
 Status within_memory(Work work) {
@@ -12,6 +12,12 @@ Status within_memory(Work work) {
   } catch (const std::bad_alloc&) {
     return kOutOfMemory;
   }
+}
+
+// Calls `work` with a value of the type that stands for fp32 or bf16. The caller knows whether this set has the latter.
+template <class Work>
+auto in_floating_format(Format format, Work work) {
+  return format == kBf16 ? work(Bf16{}) : work(Fp32{});
 }
 
 template <class Kind, class Weights, class... Settings>

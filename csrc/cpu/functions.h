@@ -65,9 +65,9 @@ INLINE void silu(Floats (&x)[kCount]) {
 // items as make kInterleaved vectors, or at the end a single one.
 template <int kVectors = 1, class Work>
 INLINE void interleaved(size_t count, Work work) {
-  constexpr size_t kItems = kInterleaved / kVectors;
+  constexpr size_t kItems = ceil_div(kInterleaved, kVectors);
   size_t first = 0;
-  for (Floats x[kInterleaved]; first + kItems <= count; first += kItems) work(first, x);
+  for (Floats x[kItems * kVectors]; first + kItems <= count; first += kItems) work(first, x);
   for (Floats x[kVectors]; first < count; ++first) work(first, x);
 }
 

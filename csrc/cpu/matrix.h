@@ -38,20 +38,23 @@ struct Range {
   int size() const { return end - first; }
   Range within(Range other) const { return {std::max(first, other.first), std::min(end, other.end)}; }
 
-  // One of `count` parts that are as equal as can be.
+  // One of `count` parts that are as equal as can be. They are cut at multiples of kStep from `first`.
+  template <int kStep = 1>
   Range part(int index, int count) const {
-    return {first + int(int64_t{size()} * index / count), first + int(int64_t{size()} * (index + 1) / count)};
+    const int64_t steps = ceil_div(size(), kStep);
+    return within({first + int(steps * index / count) * kStep, first + int(steps * (index + 1) / count) * kStep});
   }
 };
 
 // Calls `visit` with equal parts of at most kMost: 81 rows are seven tiles of 11 or 12, and none is a slow sliver.
-template <int kMost, class Visit>
+// They are cut at multiples of kStep from the range's first.
+template <int kMost, int kStep = 1, class Visit>
 INLINE void in_parts(Range range, Visit visit) {
-  const int count = ceil_div(range.size(), kMost);
+  const int steps = ceil_div(range.size(), kStep), count = ceil_div(steps, kMost / kStep);
   if (count == 0) return;
-  const int size = range.size() / count, larger = range.size() % count;
+  const int size = steps / count, larger = steps % count;
   for (int index = 0, first = range.first; index < count; ++index) {
-    const int end = first + size + (index < larger);
+    const int end = std::min(range.end, first + (size + (index < larger)) * kStep);
     visit(Range{first, end});
     first = end;
   }

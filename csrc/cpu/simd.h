@@ -55,19 +55,26 @@ INLINE Ints splat(int32_t value) { return value - Ints{}; }
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 INLINE Floats magnitude(Floats x) { return Floats(Ints(x) & 0x7fffffff); }
 
+template <int... kLane>
+constexpr Ints lane_numbers(std::integer_sequence<int, kLane...>) {
+  return Ints{kLane...};
+}
+
+constexpr Ints kLaneNumbers = lane_numbers(std::make_integer_sequence<int, kLanes>{});
+
 // Lane i of the result is lane Pattern::source(i) of `a` followed by `b`.
-template <class Pattern, int... kLane>
-INLINE Floats shuffle(Floats a, Floats b, std::integer_sequence<int, kLane...>) {
+template <class Pattern, class Vector, int... kLane>
+INLINE Vector shuffle(Vector a, Vector b, std::integer_sequence<int, kLane...>) {
 #ifdef __clang__
   return __builtin_shufflevector(a, b, Pattern::source(kLane)...);
 #else
-  return __builtin_shuffle(a, b, Ints{Pattern::source(kLane)...});
+  return __builtin_shuffle(a, b, decltype(a == b){Pattern::source(kLane)...});
 #endif
 }
 
-template <class Pattern>
-INLINE Floats shuffle(Floats a, Floats b) {
-  return shuffle<Pattern>(a, b, std::make_integer_sequence<int, kLanes>{});
+template <class Pattern, class Vector>
+INLINE Vector shuffle(Vector a, Vector b) {
+  return shuffle<Pattern>(a, b, std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
 }
 
 template <int kDistance>

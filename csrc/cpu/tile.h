@@ -39,26 +39,19 @@ struct TileInputs {
   size_t left_stride;  // between its strips
   const Word* right;   // one strip, with a row for each word of depth
   int depth;           // in words
-  int skipped = 0;     // words of the left's first strip that lie before `left`
-  const float* left_scales = nullptr;
   Lookahead* lookahead = nullptr;
+  const float* left_scales = nullptr;
 };
 
 template <class Word>
 using TileKernel = void (*)(const TileInputs<Word>&, float* sums);
 
-// What a packed strip of weights holds besides them. In int8 a row of column scales comes first, and before each group
-// a row of starting sums, which cancel the activations' zero point.
-template <class Precision>
-constexpr int kExtraRows = std::is_same_v<Precision, Int8>;
-
 INLINE Floats dot(Floats left, Floats right, Floats sum) { return dot_fp32(left, right, sum); }
-
-#ifndef HAS_MATRIX_UNIT
-INLINE Ints dot(Ints left, Ints right, Ints sum) { return dot_int8(left, right, sum); }
 #ifdef HAS_BF16
 INLINE Floats dot(Ints left, Ints right, Floats sum) { return dot_bf16(left, right, sum); }
 #endif
+#ifndef HAS_MATRIX_UNIT
+INLINE Ints dot(Ints left, Ints right, Ints sum) { return dot_int8(left, right, sum); }
 #endif
 
 // One word of depth: the outer product of a column of the left, whose rows are kRowStep apart, and a row of the right.
@@ -100,48 +93,37 @@ INLINE void store_tile(float* to, const Floats (&sums)[kRows][kVectors]) {
   }
 }
 
-// Integer sums, which lie in `tile`, become floats.
-INLINE void rescale(float* tile, int rows, const float* row_scales, const int32_t* column_scales) {
-  for (int r = 0; r < rows; ++r) {
-    UNROLLED for (int i = 0; i < kStrip; i += kLanes) {
-      float* sum = tile + r * kStrip + i;
-      store(sum, to_floats(load<Ints>(sum)) * load(column_scales + i) * row_scales[r]);
-    }
-  }
-}
-
 // In fp32 and bf16.
-template <class Precision, int kVectors = kTileVectors>
+template <class Precision, int kVectors = kTileVectors, int kWidth = Precision::kStripWords>
 struct Tile {
   using Word = typename Precision::Word;
-  static constexpr int kMostRows = kTileRows, kWidth = Precision::kStripWords;
+  static constexpr int kMostRows = kTileRows;
 
   template <int kRows>
   __attribute__((noinline)) static void run(const TileInputs<Word>& in, float* out) {
     Lookahead lookahead = in.lookahead ? *in.lookahead : Lookahead{reinterpret_cast<uintptr_t>(in.right)};
     Floats sums[kRows][kVectors] = {};
-    for (int done = 0, skipped = in.skipped, strip = 0; done < in.depth; ++strip, skipped = 0) {
-      const int depth = std::min(in.depth - done, kWidth - skipped);
-      const Word* left = in.left - in.skipped + strip * in.left_stride + skipped;
+    const Word* left = in.left;
+    for (int done = 0; done < in.depth; done += kWidth, left += in.left_stride) {
+      const int depth = std::min(in.depth - done, kWidth);
       along_strip<kWidth>(left, in.left_stride, in.right + size_t(done) * kStrip, depth, lookahead, sums);
-      done += depth;
     }
     store_tile(out, sums);
     if (in.lookahead) *in.lookahead = lookahead;
   }
 };
 
-// The left is transposed: the tile's rows are neighbouring columns of one strip, and the depth runs down that strip.
-template <int kVectors>
+// The left is a `Stack` too: the tile's rows are neighbouring columns of one strip, and the depth runs down that strip.
+template <class Precision, int kVectors = kTileVectors>
 struct TransposedTile {
-  using Word = float;
+  using Word = typename Precision::Word;
   static constexpr int kMostRows = kTileRows;
 
   template <int kRows>
-  __attribute__((noinline)) static void run(const TileInputs<float>& in, float* out) {
+  __attribute__((noinline)) static void run(const TileInputs<Word>& in, float* out) {
     Lookahead lookahead = in.lookahead ? *in.lookahead : Lookahead{reinterpret_cast<uintptr_t>(in.right)};
     Floats sums[kRows][kVectors] = {};
-    const float *left = in.left, *right = in.right;
+    const Word *left = in.left, *right = in.right;
     _Pragma("GCC unroll 1") for (int k = in.depth; k > 0; --k, left += kStrip, right += kStrip) {
       lookahead.advance();
       prefetch(left, kRightAhead, 1);
@@ -153,69 +135,12 @@ struct TransposedTile {
   }
 };
 
-#ifndef HAS_MATRIX_UNIT
-
-template <>
-struct Tile<Int8> {
-  using Word = int32_t;
-  static constexpr int kMostRows = kTileRows, kWidth = Int8::kStripWords;
-
-  template <int kRows>
-  __attribute__((noinline)) static void run(const TileInputs<Word>& in, float* out) {
-    Lookahead lookahead = *in.lookahead;
-    const Word* right = in.right + kStrip;
-    UNROLLED for (int i = 0; i < kRows * kTileVectors; ++i) store(out + i * kLanes, Ints{});
-    for (int done = 0; done < in.depth; done += kWidth, right += (1 + kWidth) * kStrip) {
-      Ints sums[kRows][kTileVectors];
-      UNROLLED for (int r = 0; r < kRows; ++r) {
-        UNROLLED for (int v = 0; v < kTileVectors; ++v) sums[r][v] = load<Ints>(right + v * kLanes);
-      }
-      const Word* left = in.left + done / kWidth * in.left_stride;
-      along_strip<kWidth>(left, in.left_stride, right + kStrip, std::min(in.depth - done, kWidth), lookahead, sums);
-      asm volatile("" ::: "memory");  // the totals stay in `out`, or GCC keeps copies of them on the stack
-      UNROLLED for (int r = 0; r < kRows; ++r) {
-        UNROLLED for (int v = 0; v < kTileVectors; ++v) {
-          float* total = out + r * kStrip + v * kLanes;
-          store(total, load<Ints>(total) + widen(sums[r][v]));
-        }
-      }
-    }
-    rescale(out, kRows, in.left_scales, in.right);
-    *in.lookahead = lookahead;
-  }
-};
-
-#else
-
-template <class Precision>
-struct MatrixUnitTile {
-  using Word = int32_t;
-  static constexpr int kMostRows = MatrixUnit::kRows, kWidth = Precision::kStripWords, kExtra = kExtraRows<Precision>;
-
-  template <int kRows>
-  static void run(const TileInputs<Word>& in, float* out) {
-    multiply(in, out);
-    if constexpr (std::is_same_v<Precision, Int8>) rescale(out, kRows, in.left_scales, in.right);
-  }
-
-  __attribute__((noinline)) static void multiply(const TileInputs<Word>& in, float* out) {
-    MatrixUnit::clear();
-    for (int done = 0; done < in.depth; done += MatrixUnit::kDepth) {
-      const Word* left = in.left + done / kWidth * in.left_stride + done % kWidth;
-      const Word* right = in.right + size_t(done + kExtra * (2 + done / kWidth)) * kStrip;
-      MatrixUnit::accumulate<std::is_same_v<Precision, Int8> >(left, right);
-      UNROLLED for (int i = 0; i < MatrixUnit::kDepth / kStepsATurn; ++i) in.lookahead->advance();
-    }
-    MatrixUnit::store_sums(out);
-  }
-};
-
-template <>
-struct Tile<Int8> : MatrixUnitTile<Int8> {};
-template <>
-struct Tile<Bf16> : MatrixUnitTile<Bf16> {};
-
-#endif
+// A strip that is at most half full takes a tile of half the width. `work` gets the number of vectors, as a type.
+template <class Work>
+INLINE void with_vectors_for(int lanes, Work work) {
+  lanes > kStrip / 2 ? work(std::integral_constant<int, kTileVectors>{})
+                     : work(std::integral_constant<int, kTileVectors / 2>{});
+}
 
 template <class Kind, int... kIndex>
 constexpr auto kernels_of(std::integer_sequence<int, kIndex...>) {

@@ -23,7 +23,8 @@ STAGES = (
     "pack",
     "groups",
 )
-BLOCK_SIDE, GROUP_MULTIPLE = 24, 16
+BLOCK_SIDE, MOMENT_ROWS, GROUP_MULTIPLE = 24, 4, 16
+FINGERPRINT_BYTES = 16 << 10
 PLAIN, RELU, RELU_POOL, SILU_POOL = range(4)
 KERNELS = ("conv", "combine", "group_affine", "self_attention", "enlarge")
 IN_SCRATCH = -1
@@ -67,15 +68,29 @@ class Struct(ctypes.Structure):
         return address(value) if isinstance(value, Tensor) else value
 
 
+class TaskTime(ctypes.Structure):
+    _fields_ = _fields(region=c_int64, job=c_int64, phase=c_int64, seats=c_int64, nanoseconds=c_int64)
+
+
+class Trace(ctypes.Structure):
+    _fields_ = _fields(tasks=ctypes.POINTER(TaskTime), room=c_int64, count=c_int64, regions=c_int64)
+
+
 class Host(Struct):
     _fields_ = _fields(
         threads=c_int,
+        cores=c_int,
         parallel=c_void_p,
         save_thread=c_void_p,
         restore_thread=c_void_p,
         check_signals=c_void_p,
         nanoseconds=c_void_p,
+        trace=c_void_p,
     )
+
+
+class Fingerprint(Struct):
+    _fields_ = _fields(buffers=ctypes.POINTER(c_void_p), bytes=ctypes.POINTER(c_int64), count=c_int, out=c_void_p)
 
 
 class Shape(Struct):
@@ -83,7 +98,7 @@ class Shape(Struct):
 
 
 class PackNetwork(Struct):
-    _fields_ = _fields(shape=Shape, format=c_int, weights=c_void_p, packed=c_void_p)
+    _fields_ = _fields(shape=Shape, format=c_int, weights=c_void_p, in_fp32=ctypes.c_char_p, packed=c_void_p)
 
 
 class Batch(Struct):
@@ -123,6 +138,7 @@ class Pass(Struct):
         out=c_void_p,
         tape=c_void_p,
         weight_grads=c_void_p,
+        accumulate=c_int,
     )
 
 
@@ -158,7 +174,7 @@ class FilterShape(Struct):
 
 
 class PackFilter(Struct):
-    _fields_ = _fields(shape=FilterShape, weight=c_void_p, packed=c_void_p)
+    _fields_ = _fields(shape=FilterShape, format=c_int, weight=c_void_p, packed=c_void_p)
 
 
 class Source(Struct):
@@ -228,6 +244,16 @@ class GroupAffine(Struct):
     )
 
 
+class NormGradient(Struct):
+    _fields_ = _fields(
+        norm=GroupAffine, x=c_void_p, grad=c_void_p, x_grad=c_void_p, parameter_grads=c_void_p, sums=c_void_p
+    )
+
+
+class FilterGradient(Struct):
+    _fields_ = _fields(source=Source, grad=Source, pictures=c_int, shares=c_int, out=c_void_p)
+
+
 class Enlarge(Struct):
     _fields_ = _fields(given=c_void_p, pictures=c_int, side=c_int, channels=c_int, new_side=c_int, out=c_void_p)
 
@@ -245,7 +271,7 @@ class Classify(Struct):
 
 
 class SelfAttention(Struct):
-    _fields_ = _fields(qkv=c_void_p, pictures=c_int, tokens=c_int, width=c_int, heads=c_int, out=c_void_p)
+    _fields_ = _fields(qkv=c_void_p, pictures=c_int, tokens=c_int, width=c_int, heads=c_int, format=c_int, out=c_void_p)
 
 
 class Link(ctypes.Structure):

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import xxhash
 
-from . import api, timing
+from . import api, cores, timing
 from .instruction_sets import INSTRUCTION_SETS, InstructionSet
 
 FOLDER = Path(__file__).parent  # where setup.py puts what it could build
@@ -49,10 +49,9 @@ class Library:
     ) -> None:
         """`flops` names the stages of the call, for whoever is recording their times.
 
-        `threads` is for arguments that have room for just so many: PyTorch's number may change at any time.
+        `threads` is for arguments that have room for just so many: their number may change at any time.
         """
-        host, recording = _host(), timing.current()
-        host.threads = threads or host.threads
+        host, recording = _host(threads or cores.threads()), timing.current()
         if recording is not None:
             nanoseconds, started = (ctypes.c_int64 * len(api.STAGES))(), time.perf_counter()
             host.nanoseconds = ctypes.addressof(nanoseconds)
@@ -68,7 +67,7 @@ class Library:
     def peak(self, precision: str) -> float:
         """Operations a second of the tile's instructions alone, on all threads."""
         self.functions.path_fast_peak.restype = ctypes.c_double
-        return self.functions.path_fast_peak(ctypes.byref(_host()), api.FORMATS.index(precision))
+        return self.functions.path_fast_peak(ctypes.byref(_host(cores.threads())), api.FORMATS.index(precision))
 
 
 tuned_choice: Callable[[], str | None] = lambda: None  # noqa: E731 (the engine puts the tuner's verdict here)
@@ -97,16 +96,19 @@ def _load(named: str | None, tuned: str | None = None) -> Library:
     return library
 
 
-def _host() -> api.Host:
+def _host(threads: int) -> api.Host:
     parallel, save, restore, check_signals = _borrowed()
     hears_signals = threading.current_thread() is threading.main_thread()
-    return api.Host(torch.get_num_threads(), parallel, save, restore, check_signals if hears_signals else None)
+    host = api.Host(threads, cores.available(), parallel, save, restore, check_signals if hears_signals else None)
+    if (tracing := cores.tracing()) is not None:
+        host.trace = ctypes.addressof(tracing.trace)
+    return host
 
 
 @functools.cache
 def _borrowed() -> list[int | None]:
     """PyTorch's idle threads spin for milliseconds, so a second pool would fight them for the cores."""
-    openmp = ctypes.CDLL(torch._C.__file__)  # a lookup also searches the libraries that it depends on
+    openmp = cores.openmp()
     python = (
         getattr(ctypes.pythonapi, name) for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
     )

@@ -4,6 +4,7 @@ A write through `.data` leaves no trace on a tensor, so every use hashes the wei
 """
 
 import ctypes
+import math
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -18,46 +19,54 @@ from .library import Library
 class Packed(ctypes.c_void_p):
     """A pointer that frees its weights with the last reference to it. A call that is using them holds one."""
 
-    digest: bytes
+    fingerprint: bytes
 
 
 # By the memory of a model's own tensor, so that packed weights go when the model does.
 _cache = weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, Packed]]()
 
 
-def digest_of(tensors: Iterable[Tensor]) -> bytes:
-    state = xxhash.xxh3_128()
-    for tensor in tensors:
-        tensor = tensor.contiguous()
-        state.update(f"{tensor.dtype}{tensor.shape}".encode())
-        state.update((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
+def fingerprint_of(library: Library, tensors: Iterable[Tensor]) -> bytes:
+    """16 bytes, which hold for this library alone. All threads do the reading."""
+    whole = [tensor.contiguous() for tensor in tensors]
+    sizes = [tensor.nbytes for tensor in whole]
+    hashes = (ctypes.c_uint64 * (2 * sum(math.ceil(size / api.FINGERPRINT_BYTES) for size in sizes)))()
+    buffers = (ctypes.c_void_p * len(whole))(*(tensor.data_ptr() for tensor in whole))
+    arguments = api.Fingerprint(buffers, (ctypes.c_int64 * len(whole))(*sizes), len(whole), ctypes.addressof(hashes))
+    library.call("fingerprint", arguments, {"hashing the weights": 0})
+    state = xxhash.xxh3_128(hashes)
+    state.update(repr([(tensor.dtype, *tensor.shape) for tensor in whole]).encode())
     return state.digest()
 
 
-def packed(
+def pack(library: Library, function: str, arguments: api.Struct) -> Packed:
+    library.call(function, arguments)
+    owner = Packed(arguments.packed)
+    weakref.finalize(owner, library.functions.path_fast_free, ctypes.c_void_p(arguments.packed)).atexit = False
+    return owner
+
+
+def cached(
     library: Library,
-    function: str,
     weights: Sequence[Tensor],
     variant: Hashable,
-    arguments: Callable[[list[Tensor]], api.Struct],
+    make: Callable[[], Packed],
+    earlier: bytes | None = None,
 ) -> Packed:
-    """`variant` is whatever else decides the packing. `arguments` gets the weights in fp32."""
-    entries, digest = _cache.setdefault(weights[-1].untyped_storage(), {}), digest_of(weights)
-    key = (library, function, weights[-1].storage_offset(), variant)
-    if (found := entries.get(key)) is not None and found.digest == digest:
+    """`variant` is whatever else decides the packing. A packing with the `earlier` fingerprint is taken unchecked."""
+    entries = _cache.setdefault(weights[-1].untyped_storage(), {})
+    found = entries.get(key := (library, weights[-1].storage_offset(), variant))
+    if found is not None and found.fingerprint == earlier:
+        return found
+    fingerprint = fingerprint_of(library, weights)
+    if found is not None and found.fingerprint == fingerprint:
         return found
     del found
     entries.pop(key, None)  # first, or old and new would both be in memory
-    library.call(function, filled := arguments([as_floats(weight) for weight in weights]))
-    entries[key] = fresh = _owning(library, filled.packed, digest)
+    fresh = make()
+    fresh.fingerprint = fingerprint
+    entries[key] = fresh
     return fresh
-
-
-def _owning(library: Library, pointer: int, digest: bytes) -> Packed:
-    owner = Packed(pointer)
-    owner.digest = digest
-    weakref.finalize(owner, library.functions.path_fast_free, ctypes.c_void_p(pointer)).atexit = False
-    return owner
 
 
 def as_floats(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from path_fast.kernels.pictures import Features, Joined, Shortcut, per_image
 
 from . import api
 from .library import Library
-from .packed import Packed, as_floats, floats, packed
+from .packed import Packed, as_floats, cached, floats, pack
 from .tape import Recorder
 
 CHANNEL_MULTIPLE = 32
@@ -23,12 +23,12 @@ Kept = TypeVar("Kept")
 class PainterKernels:
     """The CPU's answer to `engine.fused_unet.Kernels`, which describes each method.
 
-    It reads each weight once, so changed weights need a new one. No method computes anything in PyTorch on a picture
-    that is channels last in memory, which a tape would miss.
+    In bf16 the products round both their operands. It reads each weight once, so changed weights need a new one. No
+    method computes anything in PyTorch on a picture that is channels last and in fp32, which a tape would miss.
     """
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, library: Library, precision: str = "fp32") -> None:
+        self._library, self._format = library, api.FORMATS.index(precision)
         self._call: Callable[[str, api.Struct, dict[str, float]], None] = library.call
         self._empty: Callable[..., Tensor] = floats
         self._kept: dict[Hashable, Any] = {}
@@ -69,10 +69,10 @@ class PainterKernels:
         h = picture.permute(0, 2, 3, 1).contiguous()
         for layer in layers:
             h = self._conv([layer], Joined(h), pool=True).values
-        return h
+        return h.to(picture.dtype)
 
     def enlarge(self, code: Tensor, size: int) -> Tensor:
-        code = code.permute(0, 2, 3, 1).contiguous()
+        code = as_floats(code.permute(0, 2, 3, 1))
         batch, side, _, channels = code.shape
         if side == size:
             return code
@@ -100,7 +100,7 @@ class PainterKernels:
     def complete(self, values: Tensor, bias: Tensor, *, addend: Tensor) -> Features:
         _check_bias(bias, values.shape[3])
         out = self._empty(*values.shape)
-        return Features(out, self._combine(values, addend, out, bias=bias))
+        return Features(out, self._combine(values, addend, out, bias=as_floats(bias)))
 
     def group_affine(self, norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moments: Tensor | None) -> Tensor:
         x, skip = (
@@ -117,7 +117,7 @@ class PainterKernels:
     def attention(self, qkv: Tensor) -> Tensor:
         batch, tokens, _, heads, head_dim = qkv.shape
         out = self._empty(batch, tokens, heads * head_dim)
-        arguments = api.SelfAttention(qkv, batch, tokens, heads * head_dim, heads, out)
+        arguments = api.SelfAttention(qkv, batch, tokens, heads * head_dim, heads, self._format, out)
         self._call("self_attention", arguments, {"the Painter's attention": 4 * tokens * out.numel()})
         return out
 
@@ -145,18 +145,18 @@ class PainterKernels:
             raise ValueError(f"there is no kernel for this convolution of side {shape.side}")
         height, width = (math.ceil((side << upsample) / stride) for side in sides)
         out = self._empty(batch, height >> pool, width >> pool, shape.outputs) if out is None else out
-        blocks = math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
-        moments = self._empty(batch, blocks, 2, shape.outputs)
+        parts = math.ceil(height / api.MOMENT_ROWS) * math.ceil(width / api.BLOCK_SIDE)
+        moments = self._empty(batch, parts, 2, shape.outputs)
         if extra_bias is not None:
             _check_bias(extra_bias, shape.outputs)
+            extra_bias = self._copy([extra_bias]) if isinstance(extra_bias, nn.Parameter) else as_floats(extra_bias)
         arguments = api.Conv(
             self._filter(weights, stride),
             shortcut and self._filter([shortcut.weight], 1),
             _source(source, affine, upsample, linear),
             _source(shortcut.source) if shortcut else api.Source(),
             self._copy([layer.bias for layer in layers]),
-            self._copy([extra_bias]) if isinstance(extra_bias, nn.Parameter) else extra_bias,
-            *(residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN, out, moments),
+            *(extra_bias, residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN, out, moments),
         )
         count = sum(map(Tensor.numel, weights)) + (shortcut.weight.numel() if shortcut else 0)
         stage = f"conv {shape.side}×{shape.side}, {shape.inputs} to {shape.outputs}, at {height}"
@@ -173,7 +173,7 @@ class PainterKernels:
     ) -> Tensor:
         batch, height, width, channels = values.shape
         _check_addend(values, addend)
-        moments = self._empty(batch, math.ceil(height * width / api.BLOCK_SIDE**2), 2, channels)
+        moments = self._empty(batch, math.ceil(height * width / (api.BLOCK_SIDE * api.MOMENT_ROWS)), 2, channels)
         arguments = api.Combine(
             values, affine, bias, addend, batch, height * width, channels, per_image(addend), out, moments
         )
@@ -181,15 +181,18 @@ class PainterKernels:
         return moments
 
     def _filter(self, weights: list[Tensor], stride: int) -> Packed:
-        def packing(parts: list[Tensor]) -> api.Struct:
-            return api.PackFilter(_filter_shape(weights, stride), torch.cat(parts))
+        def make() -> Packed:
+            joined = as_floats(torch.cat(weights))
+            return pack(
+                self._library, "pack_filter", api.PackFilter(_filter_shape(weights, stride), self._format, joined)
+            )
 
-        variant = (stride, len(weights))
-        return self._once(weights, variant, lambda: packed(self._library, "pack_filter", weights, variant, packing))
+        variant = (stride, len(weights), self._format)
+        return self._once(weights, variant, lambda: cached(self._library, weights, variant, make))
 
     def _copy(self, parameters: Sequence[Tensor]) -> Tensor:
         """A tape keeps its address, and a parameter's own memory goes when its `.data` is replaced."""
-        return self._once(parameters, None, lambda: nn.Parameter(torch.cat([*parameters]), requires_grad=False))
+        return self._once(parameters, None, lambda: nn.Parameter(torch.cat([*parameters]).float(), requires_grad=False))
 
     def _once(self, weights: Sequence[Tensor], variant: Hashable, make: Callable[[], Kept]) -> Kept:
         if (key := (variant, *map(id, weights))) not in self._kept:

@@ -7,10 +7,9 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-import torch
 from torch import Tensor, nn
 
-from . import api
+from . import api, cores
 from .library import Library
 from .packed import floats
 
@@ -107,7 +106,7 @@ class Tape:
             api.Buffer(api.address(tensor), tensor.numel() // pictures if len(tensor) > 1 else 0)
             for tensor in (*given, *results)
         ]
-        threads = torch.get_num_threads()
+        threads = cores.threads()
         memory = scratch.borrow(min(pictures, threads * most_a_pass) * self.scratch_floats)
         table = (api.Buffer * len(buffers))(*buffers)
         arguments = api.Replay(self._steps, len(self._steps), table, pictures, most_a_pass, memory, self.scratch_floats)

@@ -2,15 +2,15 @@
 
 import ctypes
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from . import api
 from .library import Library
-from .packed import Packed, as_floats, packed
+from .packed import Packed, as_floats, cached, pack
 
 
 class Network(NamedTuple):
@@ -20,7 +20,7 @@ class Network(NamedTuple):
     eps: float = 1e-5
     step_size: float = 1.0
     noise_scale: float = 0.0
-    kept: Packed | None = None  # stands for the weights, whatever has become of them
+    kept: Packed | None = None  # what the kernels read, whatever has become of the weights
 
     def shape_for(self, x: Tensor) -> api.Shape:
         """The library reads bare memory, so every size is checked here."""
@@ -58,17 +58,30 @@ class Network(NamedTuple):
         a_block = mixer | {"gate and up": tokens * gate_up, "down": tokens * down}
         return Counter({stage: calls * batch * len(self.weights) // 4 * flops for stage, flops in a_block.items()})
 
-    def packed_for(self, library: Library, x: Tensor, precision: str, function: str = "pack_network") -> Packed:
-        if self.kept is not None:
-            return self.kept
-        shape, number = self.shape_for(x), api.FORMATS.index(precision)
-        variant = (number, shape.heads)
-        return packed(library, function, self.weights, variant, lambda floats: api.PackNetwork(shape, number, floats))
+    def packed(
+        self, library: Library, x: Tensor, precision: str, in_fp32: Sequence[bool] = (), function: str = "pack_network"
+    ) -> "Network":
+        """Anew, for inputs like `x`. In int8, `in_fp32` tells for each weight whether it stays wide."""
+        floats, number = [as_floats(weight) for weight in self.weights], api.FORMATS.index(precision)
+        arguments = api.PackNetwork(self.shape_for(x), number, floats, bytes(in_fp32) or None)
+        return self._replace(kept=pack(library, function, arguments))
+
+    def cached(
+        self, library: Library, x: Tensor, use: str, make: Callable[[], "Network"], earlier: bytes | None = None
+    ) -> "Network":
+        """`make` packs it, and is called again only when the weights have changed."""
+        variant = (use, self.shape_for(x).heads)
+        return self._replace(kept=cached(library, self.weights, variant, lambda: cast(Packed, make().kept), earlier))
+
+    def trainable(self, library: Library, x: Tensor, precision: str, earlier: bytes | None = None) -> "Network":
+        def make() -> "Network":
+            return self.packed(library, x, precision, function="pack_trainable")
+
+        return self.cached(library, x, f"training in {precision}", make, earlier)
 
 
 def think(
     library: Library,
-    precision: str,
     z_network: Network,
     y_network: Network,
     c: Tensor,
@@ -77,55 +90,60 @@ def think(
     l_cycles: int,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    """y and z after so many rounds, in the dtype of `c`."""
+    """y and z after so many rounds, in the dtype of `c`. Here and below, a network has been packed for its input."""
     api.check_depth(rounds, l_cycles)
-    for_z = z_network.packed_for(library, c, precision)
-    is_shared = y_network.weights is z_network.weights
-    for_y = for_z if is_shared else y_network.packed_for(library, c, precision)
     y, z = (c.new_empty(c.shape, dtype=torch.float32) for _ in state)
     limits = torch.finfo(c.dtype)
     arguments = api.Think(
-        *(for_z, for_y, z_network.dynamics, y_network.dynamics, z_network.batch_of(c), rounds, l_cycles),
+        *(
+            z_network.kept,
+            y_network.kept,
+            z_network.dynamics,
+            y_network.dynamics,
+            z_network.batch_of(c),
+            rounds,
+            l_cycles,
+        ),
         *(*map(as_floats, (c, *state)), y, z, limits.eps, limits.smallest_normal, seed),
     )
     library.call("think", arguments, z_network.flops(c, rounds * l_cycles) + y_network.flops(c, rounds))
     return y.to(c.dtype), z.to(c.dtype)
 
 
-def apply(library: Library, precision: str, network: Network, x: Tensor) -> Tensor:
+def apply(library: Library, network: Network, x: Tensor) -> Tensor:
     """The blocks alone, without damping or noise."""
     out = x.new_empty(x.shape, dtype=torch.float32)
-    weights = network.packed_for(library, x, precision)
-    library.call("apply", api.Pass(weights, network.batch_of(x), network.eps, as_floats(x), out), network.flops(x))
+    library.call("apply", api.Pass(network.kept, network.batch_of(x), network.eps, as_floats(x), out), network.flops(x))
     return out.to(x.dtype)
 
 
-def empty_tape(library: Library, network: Network, x: Tensor) -> Tensor:
+def empty_tape(library: Library, network: Network, x: Tensor, precision: str) -> Tensor:
     shape = network.shape_for(x)
     library.functions.path_fast_tape_floats.restype = ctypes.c_int64
-    floats = library.functions.path_fast_tape_floats(ctypes.byref(shape), int(x.shape[1]))
+    floats = library.functions.path_fast_tape_floats(ctypes.byref(shape), api.FORMATS.index(precision), int(x.shape[1]))
     return x.new_empty(x.shape[0], floats, dtype=torch.float32)
 
 
-def forward(library: Library, network: Network, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The same in fp32, and the tape that `backward` reads."""
-    out, tape = x.new_empty(x.shape, dtype=torch.float32), empty_tape(library, network, x)
-    weights = network.packed_for(library, x, "fp32", "pack_trainable")
-    arguments = api.Pass(weights, network.batch_of(x), network.eps, as_floats(x), out, tape)
+def forward(library: Library, network: Network, x: Tensor, tape: Tensor) -> Tensor:
+    """The same for a trainable network, with a result in fp32. It fills the tape that `backward` reads."""
+    out = x.new_empty(x.shape, dtype=torch.float32)
+    arguments = api.Pass(network.kept, network.batch_of(x), network.eps, as_floats(x), out, tape)
     library.call("forward", arguments, _training_flops(network, x))
-    return out.to(x.dtype), tape
+    return out
 
 
-def backward(library: Library, network: Network, tape: Tensor, grad: Tensor) -> list[Tensor]:
-    """From the gradient of the result to those of x and of each weight."""
-    x_grad, *grads = (like.new_empty(like.shape, dtype=torch.float32) for like in (grad, *network.weights))
-    weights = network.packed_for(library, grad, "fp32", "pack_trainable")
-    arguments = api.Pass(weights, network.batch_of(grad), network.eps, as_floats(grad), x_grad, tape, grads)
+def backward(library: Library, network: Network, tape: Tensor, grad: Tensor, weight_grads: list[Tensor]) -> Tensor:
+    """From the result's gradient to that of x, in fp32. An empty `weight_grads` is filled, and a full one added to."""
+    x_grad, accumulate = grad.new_empty(grad.shape, dtype=torch.float32), bool(weight_grads)
+    weight_grads[:] = weight_grads or (each.new_empty(each.shape, dtype=torch.float32) for each in network.weights)
+    arguments = api.Pass(
+        network.kept, network.batch_of(grad), network.eps, as_floats(grad), x_grad, tape, weight_grads, accumulate
+    )
     flops = _training_flops(network, grad)
     flops["weight gradients"] = flops.total() - flops["attention"]
     flops["attention"] = flops["attention"] * 5 // 2
     library.call("backward", arguments, flops)
-    return [result.to(like.dtype) for result, like in zip((x_grad, *grads), (grad, *network.weights), strict=True)]
+    return x_grad
 
 
 def _training_flops(network: Network, x: Tensor) -> Counter[str]:

@@ -44,6 +44,16 @@ def app_of(*commands: str) -> "typer.Typer":
     return app
 
 
+def _stay_within_the_quota() -> None:
+    """PyTorch counts the machine's cores, also in a container that may use few of them."""
+    import torch
+
+    from ..kernels.cpu import cores
+
+    if cores.threads() < torch.get_num_threads():
+        torch.set_num_threads(cores.threads())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("path-fast", description="Recursive reasoners on fused kernels.")
     parser.add_argument("--version", action="version", version=f"path-fast {__version__}")
@@ -59,6 +69,7 @@ def main() -> None:
     app = app_of(command)
     gc.freeze()
     gc.enable()
+    _stay_within_the_quota()
     gc.set_threshold(*gc.get_threshold()[:2], 1000)  # for the commands that import more later
     atexit.register(gc.freeze)
     sys.exit(app(prog_name="path-fast"))

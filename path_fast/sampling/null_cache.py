@@ -5,6 +5,7 @@ kernels. So none can be stale, and any can be deleted.
 """
 
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +19,6 @@ from ..engine import SlowPathWarning, Thinker
 from ..engine.bypass import bypassed
 from ..engine.core import core_of
 from ..kernels.cpu import library
-from ..kernels.cpu.packed import digest_of
 from ..reference import State, ThinkerOutput
 
 FOLDER = "null-branch-v1"
@@ -71,14 +71,14 @@ def _key(thinker: Thinker, c: Tensor, state: State | None, n_sup: int) -> str | 
     rules = [(len(core.weights), core.eps, core.step_size) for core in cores]
     precision = options.precision_on_cpu()
     settings = (n_sup, thinker.h_cycles, thinker.l_cycles, rules, precision, library.current().digest)
-    return xxhash.xxh3_128_hexdigest(digest_of(tensors) + repr(settings).encode())
+    return xxhash.xxh3_128_hexdigest(_digest_of(tensors) + repr(settings).encode())
 
 
 def _read(file: Path) -> State | None:
     """A missing or damaged file only means thinking again."""
     with suppress(OSError, KeyError, safetensors.SafetensorError):
         stored = safetensors.torch.load(file.read_bytes())
-        if digest_of(state := State(stored["y"], stored["z"])) == bytes(stored["digest"].tolist()):
+        if _digest_of(state := State(stored["y"], stored["z"])) == bytes(stored["digest"].tolist()):
             with suppress(OSError):
                 file.touch()
             return state
@@ -86,7 +86,7 @@ def _read(file: Path) -> State | None:
 
 
 def _write(file: Path, state: State) -> None:
-    digest = torch.tensor(list(digest_of(state)), dtype=torch.uint8)
+    digest = torch.tensor(list(_digest_of(state)), dtype=torch.uint8)
     try:
         with writing(file) as staged:
             staged.write_bytes(safetensors.torch.save({**state._asdict(), "digest": digest}))
@@ -99,3 +99,11 @@ def _write(file: Path, state: State) -> None:
     with suppress(OSError):  # another process may be tidying too
         for old in sorted(file.parent.glob("*.safetensors"), key=lambda each: each.stat().st_mtime)[:-MOST_FILES]:
             old.unlink()
+
+
+def _digest_of(tensors: Iterable[Tensor]) -> bytes:
+    state = xxhash.xxh3_128()
+    for tensor in tensors:
+        state.update(f"{tensor.dtype}{tensor.shape}".encode())
+        state.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy())
+    return state.digest()

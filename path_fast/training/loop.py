@@ -14,6 +14,7 @@ import torch
 
 from .._world import World
 from ..engine import Thinker
+from ..engine.backends import Options, Request, layers_for
 from ..engine.devices import default_dtype
 from ..evaluation import CHECKED, evaluate, summarise
 from ..models.grid_thinker import GridThinker
@@ -59,6 +60,7 @@ class Run:
         self.network = recipe.model.build(recipe.task).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for thinker in (module for module in self.network.modules() if isinstance(module, Thinker)):
             thinker.backend, thinker.graphs = backend, False  # the whole step has a graph of its own
+        self._layers = layers_for(self.network, Request("paint", Options(backend), world.device, self.dtype))
         self.material = material
         self._findings = None
         if isinstance(recipe.model, GridThinker):
@@ -79,7 +81,9 @@ class Run:
         dice = Dice(stage.batch // stage.accumulate, world.device, world.rank, world.size)
         compiled = _compiled if self.recipe.compile and world.device.type == "cuda" else lambda function: function
         examples, survey = self.material
-        setup = Setup(self.network, examples, dice, stage.accumulate, stage.steps, self.dtype, compiled, survey)
+        setup = Setup(
+            self.network, examples, dice, stage.accumulate, stage.steps, self.dtype, compiled, survey, self._layers
+        )
         try:
             return Step(name, stage, setup, world, self.recipe.seed, self.graphs)
         except ValueError as error:

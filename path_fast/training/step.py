@@ -105,7 +105,8 @@ class Step(nn.Module):
         parts, dtype = self.stage.accumulate, self.setup.dtype
         gradient = torch.zeros_like(self.average.mean)
         for _ in range(parts):
-            with span("forward"), torch.autocast(gradient.device.type, dtype, dtype != torch.float32, False):
+            autocast = torch.autocast(gradient.device.type, dtype, dtype != torch.float32, False)
+            with span("forward"), autocast, self.setup.layers():
                 metrics = self.lesson(self._progress, phase)
             with span("backward"):
                 part = flatten(torch.autograd.grad(metrics["loss"], self.weights, materialize_grads=True))

@@ -31,7 +31,7 @@ class Recursion {
   }
 
   Status run() const {
-    return run_jobs(host_, threads_, 1, 1, [&](Team& team, int, int) {
+    return run_jobs(host_, Split(threads_, 1), [&](Team& team, int, int) {
       team.for_each(kGroups, think_.puzzles, [&](int puzzle) {
         const Worker& worker = workers_[team.thread];
         const size_t source = pool_ ? pool_->sources[puzzle] : puzzle, slot = pool_ ? pool_->targets[puzzle] : puzzle;

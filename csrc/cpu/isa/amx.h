@@ -1,4 +1,5 @@
-// Intel's matrix unit, for int8 and bf16: Sapphire Rapids onwards. All else runs on AVX-512.
+// Intel's matrix unit, for products with a packed weight in int8 and bf16: Sapphire Rapids onwards. All else runs on
+// AVX-512.
 #pragma once
 
 #include <sys/syscall.h>
@@ -6,9 +7,8 @@
 
 #include <cstddef>
 
-#include "avx512_common.h"
+#include "avx512_bf16_common.h"
 
-#define HAS_BF16
 #define HAS_MATRIX_UNIT
 
 constexpr int kZeroPoint = 0;

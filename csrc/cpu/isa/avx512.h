@@ -3,6 +3,8 @@
 
 #include "avx512_common.h"
 
+#define SHORT_SUMS
+
 constexpr int kZeroPoint = 128;
 
 inline Ints dot_int8(Ints activations, Ints weights, Ints sum) {

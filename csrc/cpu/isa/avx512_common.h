@@ -7,6 +7,7 @@
 
 using Floats = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
+using Longs = uint64_t __attribute__((vector_size(64)));
 
 constexpr int kTileRows = 14, kTileVectors = 2, kStepsATurn = 2;
 
@@ -27,5 +28,7 @@ inline void store_first(float* to, int count, Floats vector) { _mm512_mask_store
 inline void store_bytes(uint8_t* to, Ints values) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtepi32_epi8(__m512i(values)));
 }
+
+inline Longs multiply_halves(Longs x) { return Longs(_mm512_mul_epu32(__m512i(x), __m512i(x >> 32))); }
 
 inline void relax() { _mm_pause(); }

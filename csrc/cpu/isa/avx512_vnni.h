@@ -8,5 +8,3 @@ constexpr int kZeroPoint = 128;
 inline Ints dot_int8(Ints activations, Ints weights, Ints sum) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sum), __m512i(activations), __m512i(weights)));
 }
-
-inline Ints widen(Ints sum) { return sum; }

@@ -8,6 +8,7 @@
 
 using Floats = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
+using Longs = uint64_t __attribute__((vector_size(16)));
 
 constexpr int kTileRows = 5, kTileVectors = 4, kStepsATurn = 4;
 
@@ -42,6 +43,8 @@ inline Ints dot_int8(Ints activations, Ints weights, Ints sum) {
   return Ints(vdotq_s32(int32x4_t(sum), int8x16_t(weights), int8x16_t(activations)));
 }
 
-inline Ints widen(Ints sum) { return sum; }
+inline Longs multiply_halves(Longs x) {
+  return Longs(vmull_u32(vmovn_u64(uint64x2_t(x)), vshrn_n_u64(uint64x2_t(x), 32)));
+}
 
 inline void relax() { asm volatile("yield"); }

@@ -9,3 +9,8 @@ inline Floats dot_bf16(Ints activations, Ints weights, Floats sum) {
   const auto halves = [](Ints words) { return vreinterpretq_bf16_s32(int32x4_t(words)); };
   return Floats(vbfdotq_f32(float32x4_t(sum), halves(weights), halves(activations)));
 }
+
+inline Ints to_bf16(Floats first, Floats second) {
+  const bfloat16x8_t lower = vcvtq_low_bf16_f32(float32x4_t(first));
+  return Ints(vreinterpretq_s32_bf16(vcvtq_high_bf16_f32(lower, float32x4_t(second))));
+}

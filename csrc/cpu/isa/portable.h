@@ -5,6 +5,7 @@
 
 using Floats = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
+using Longs = uint64_t __attribute__((vector_size(16)));
 
 // The register tile: its sums, a row of weights and one activation have to fit the vector registers.
 constexpr int kTileRows = 3, kTileVectors = 4;
@@ -36,8 +37,10 @@ inline void store_bytes(uint8_t* to, Ints values) {
 // What is added to every int8 activation, for instructions that want one operand unsigned.
 constexpr int kZeroPoint = 0;
 
-// Adds the four products of each lane's bytes to its sum. A set may keep that sum as two 16-bit halves that wrap
-// around, the first for bytes 0 and 1, until `widen` joins them: precision.h says why nothing is lost.
+// Adds the four products of each lane's bytes to its sum. A set with SHORT_SUMS keeps that as two 16-bit halves that
+// wrap around, the first for bytes 0 and 1, until `widen` joins them: precision.h says why nothing is lost.
+#define SHORT_SUMS
+
 inline Ints dot_int8(Ints activations, Ints weights, Ints sum) {
   using Signed = int16_t __attribute__((vector_size(16)));
   using Halves = uint16_t __attribute__((vector_size(16)));
@@ -51,5 +54,10 @@ inline Ints widen(Ints sum) {
   return (Ints(Unsigned(sum) << 16) >> 16) + (sum >> 16);
 }
 
+// The lower half of each lane times its upper half.
+inline Longs multiply_halves(Longs x) { return (x & 0xffffffff) * (x >> 32); }
+
 // One turn of a spinning wait.
 inline void relax() {}
+
+// A set may add HAS_BF16 (avx512_bf16.h), HAS_INT8_SQUARES (neon_i8mm.h) and HAS_MATRIX_UNIT (amx.h).

@@ -11,7 +11,7 @@ class Classifier : public Packed {
 
   Status pack(const Host& host, const float* const* weights) {
     for (const Layer& layer : layers_) {
-      const Status status = filters_.emplace_back(std::make_unique<Filter>(layer.shape))->pack(host, *weights++);
+      const Status status = filters_.emplace_back(std::make_unique<Filter<Fp32>>(layer.shape))->pack(host, *weights++);
       if (status != kDone) return status;
       biases_.emplace_back(*weights, *weights + layer.shape.outputs), ++weights;
     }
@@ -20,12 +20,12 @@ class Classifier : public Packed {
 
   Status classify(const Host& host, const Classify& in) const {
     struct Memory {
-      Convolution::Scratch scratch;
+      Convolution<Fp32>::Scratch scratch;
       float* between[2];
     };
     const size_t given = size_t(in.height) * in.width * layers_[0].shape.inputs, most = most_floats(in);
     const int together = int(std::clamp<size_t>(kFloatsATask / most, 1, kMostPictures));
-    const int tasks = std::min(in.pictures, round_up(ceil_div(in.pictures, together), host.threads));
+    const int tasks = Split::jobs_for(host.threads, in.pictures, together);
     Arena arena;
     std::vector<Memory> memory(host.threads);
     arena.allocate([&] {
@@ -35,7 +35,7 @@ class Classifier : public Packed {
       }
     });
     // Every task is a job, because only the end of a phase looks for Ctrl-C.
-    return run_jobs(host, host.threads, tasks, host.threads, [&](Team& team, int task, int) {
+    return run_jobs(host, Split(host.threads, tasks, 1), [&](Team& team, int task, int) {
       team.for_each(kNested, 1, [&](int) {
         const Range own = Range{0, in.pictures}.part(task, tasks);
         const Classify part{this,       in.in + own.first * given,
@@ -61,7 +61,7 @@ class Classifier : public Packed {
     return most;
   }
 
-  void through_layers(const Classify& in, float* const (&between)[2], const Convolution::Scratch& scratch) const {
+  void through_layers(const Classify& in, float* const (&between)[2], const Convolution<Fp32>::Scratch& scratch) const {
     Conv conv{};
     conv.pictures = in.pictures, conv.height = in.height, conv.width = in.width;
     for (size_t i = 0; i < layers_.size(); ++i) {
@@ -72,13 +72,13 @@ class Classifier : public Packed {
       conv.source.height = conv.height, conv.source.width = conv.width;
       conv.filter = filters_[i].get(), conv.bias = biases_[i].data(), conv.ending = layer.ending;
       conv.out = i + 1 < layers_.size() ? between[i % 2] : in.out;
-      const Convolution convolution(conv, 1);
+      const Convolution<Fp32> convolution(conv, 1);
       for (int task = 0; task < convolution.tasks(); ++task) convolution.run(task, scratch);
       if (pools(layer.ending)) conv.height /= 2, conv.width /= 2;
     }
   }
 
   std::vector<Layer> layers_;
-  std::vector<std::unique_ptr<Filter>> filters_;
+  std::vector<std::unique_ptr<Filter<Fp32>>> filters_;
   std::vector<std::vector<float>> biases_;
 };

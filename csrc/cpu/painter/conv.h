@@ -1,87 +1,90 @@
-// A convolution, with the norm before it and the sums after it. A task takes a square block of one picture through all
-// of that, within the L2 cache. Of small pictures it takes several, which share each reading of the weights.
+// A convolution, with the norm before it and the sums after it. A task takes a block of one picture through all of
+// that, within the L2 cache. Of small pictures it takes several, which share each reading of the weights. For many
+// threads, blocks get as low as one row of tiles, and are then split by their outputs.
 #pragma once
 
 #include "filter.h"
-#include "pixels.h"
-#include "tasks.h"
+#include "points.h"
 
+template <class Precision>
 class Convolution {
-  static constexpr int kTilesASide = kBlockSide / winograd::kOutputs, kMostTiles = kTilesASide * kTilesASide;
-  static constexpr int kPitch = kMostTiles + 1;  // rows from one point's tiles to the next point's
-  static constexpr int kGatheredRows = 3;
-  static constexpr int kPlaneSide = kBlockSide + Filter::kLongestSide - 1, kPlane = kPlaneSide * kPlaneSide;
+  using Word = typename Precision::Word;
+  static constexpr int kPerWord = Precision::kPerWord, kStripWords = kStrip / kPerWord;
+  using Rows = Operand<Precision, kStripWords>;  // most have 32 or 64 channels, and would fill a wider strip by half
+
+  static constexpr int kMostTiles = winograd::kMostTiles, kPitch = winograd::kPitch;
+  static constexpr int kPlaneSide = kBlockSide + FilterFacts::kLongestSide - 1, kPlane = kPlaneSide * kPlaneSide;
+  static_assert(kMomentRows == winograd::kOutputs);
 
  public:
   // One thread's.
   struct Scratch {
-    Matrix taps;      // a row for each pixel of a few rows, with all that it reads
+    Rows taps;        // a row for each pixel of a few rows, with all that it reads
     float* planes;    // a block of each channel, with its border
-    Matrix points;    // the transformed input: a row for each point of each tile
+    Rows points;      // the transformed input: a row for each point of each tile
     float* products;  // the same rows, of one strip of the output
 
     // For any of `filters`, among which may be null.
     template <class Filters>
     void allocate(Arena& arena, const Filters& filters) {
-      const auto most = [&](Filter::Method method, auto size) {
-        int found = 0;
-        for (const auto& filter : filters) {
-          if (filter && filter->method == method) found = std::max(found, size(*filter));
-        }
-        return found;
-      };
-      const auto inputs = [](const Filter& filter) { return filter.shape.inputs; };
-      const auto depth = [](const Filter& filter) { return filter.weight.depth; };
-      taps = Matrix::allocate(arena, kGatheredRows * kBlockSide, most(Filter::kGathered, depth));
-      planes = arena.take<float>(size_t(most(Filter::kThin, inputs)) * kPlane);
-      points = Matrix::allocate(arena, winograd::kPoints * kPitch, most(Filter::kWinograd, inputs));
+      int depths[3] = {};
+      for (const auto& filter : filters) {
+        if (filter) depths[filter->method] = std::max(depths[filter->method], filter->depth());
+      }
+      taps = Rows::allocate(arena, kMomentRows * kBlockSide, depths[FilterFacts::kGathered]);
+      planes = arena.take<float>(size_t(depths[FilterFacts::kThin] / 9) * kPlane);  // each input has nine taps or more
+      points = Rows::allocate(arena, winograd::kPoints * kPitch, depths[FilterFacts::kWinograd]);
       products = arena.take<float>(winograd::kPoints * kPitch * kStrip);
     }
   };
 
-  // There are at least `wanted` tasks, if there are as many blocks.
-  Convolution(const Conv& conv, int wanted)
+  Convolution(const Conv& conv, int seats)
       : conv_(conv),
-        filter_(*static_cast<const Filter*>(conv.filter)),
-        down_(ceil_div(conv.height, kBlockSide)),
+        filter_(*static_cast<const Filter<Precision>*>(conv.filter)),
         across_(ceil_div(conv.width, kBlockSide)) {
-    const int tiles = ceil_div(tiles_in(conv.height), down_) * ceil_div(tiles_in(conv.width), across_);
-    const int together = filter_.method == Filter::kWinograd ? kMostTiles / tiles : 1;
-    groups_ = std::min(conv.pictures, std::max(ceil_div(conv.pictures, together), ceil_div(wanted, blocks())));
+    const int tile_rows = winograd::tiles_in(conv.height), least_down = ceil_div(conv.height, kBlockSide);
+    const int tiles = ceil_div(tile_rows, least_down) * ceil_div(winograd::tiles_in(conv.width), across_);
+    const int together = filter_.method == FilterFacts::kWinograd ? kMostTiles / tiles : 1;
+    groups_ = Split::parts_for(seats, least_down * across_, ceil_div(conv.pictures, together), conv.pictures);
+    down_ = Split::parts_for(seats, groups_ * across_, least_down, tile_rows);
+    shares_ = Split::parts_for(seats, groups_ * across_ * down_, 1, filter_.strips);
   }
 
-  int tasks() const { return groups_ * blocks(); }
+  int tasks() const { return groups_ * down_ * across_ * shares_; }
 
   void run(int task, const Scratch& scratch) const {
-    const Range pictures = Range{0, conv_.pictures}.part(task / blocks(), groups_);
-    const int place = task % blocks();
-    const Range rows = part(conv_.height, place / across_, down_),
-                columns = part(conv_.width, place % across_, across_);
+    const int place = task / shares_ % (down_ * across_);
+    const Range pictures = Range{0, conv_.pictures}.part(task / shares_ / (down_ * across_), groups_);
+    const Range rows = Range{0, conv_.height}.part<winograd::kOutputs>(place / across_, down_);
+    const Range columns = Range{0, conv_.width}.part<winograd::kOutputs>(place % across_, across_);
+    const Range strips = Range{0, filter_.strips}.part(task % shares_, shares_);
     const size_t channels = filter_.shape.outputs, halved = pools(conv_.ending);
     const size_t floats = size_t(conv_.height >> halved) * (conv_.width >> halved) * channels;
     Block group[kMostTiles];
     for (int i = 0; i < pictures.size(); ++i) {
       const size_t picture = pictures.first + i;
-      Block& block = group[i] = {picture, rows, columns, {}, nullptr};
-      Target& to =
-          block.to = {conv_.out + picture * floats, nullptr, nullptr, nullptr, kPlain, conv_.width, int(channels)};
+      Block& block = group[i] = {picture, rows, columns, strips, {}};
+      Target& to = block.to;
+      to.out = conv_.out + picture * floats, to.width = conv_.width, to.channels = channels;
       if (conv_.shortcut) {  // its result waits where the sum will go
-        by_gathering(*static_cast<const Filter*>(conv_.shortcut), conv_.shortcut_source, block, scratch);
+        by_gathering(*static_cast<const Filter<Precision>*>(conv_.shortcut), conv_.shortcut_source, block, scratch);
         to.residual = to.out;
       } else if (conv_.residual) {
         to.residual = conv_.residual + picture * floats;
       }
       to.bias = conv_.bias, to.extra_bias = conv_.extra_bias, to.ending = conv_.ending;
-      if (conv_.moments) {
-        std::fill_n(block.moments = conv_.moments + (picture * blocks() + place) * 2 * channels, 2 * channels, 0.0f);
-      }
+      to.moments_step = across_ * 2 * channels;
+      if (conv_.moments)
+        to.moments = conv_.moments + picture * winograd::tiles_in(conv_.height) * to.moments_step +
+                     place % across_ * 2 * channels;
     }
     switch (filter_.method) {
-      case Filter::kGathered:
+      case FilterFacts::kGathered:
         return by_gathering(filter_, conv_.source, group[0], scratch);
-      case Filter::kThin:
-        return by_planes(group[0], scratch.planes);
-      case Filter::kWinograd:
+      case FilterFacts::kThin:
+        if constexpr (kIsExact<Precision>) by_planes(group[0], scratch.planes);
+        return;
+      case FilterFacts::kWinograd:
         return by_winograd(group, pictures.size(), scratch);
     }
   }
@@ -89,36 +92,33 @@ class Convolution {
  private:
   struct Block {
     size_t picture;
-    Range rows, columns;
+    Range rows, columns, strips;
     Target to;
-    float* moments;
   };
 
-  int blocks() const { return down_ * across_; }
-  static int tiles_in(int pixels) { return ceil_div(pixels, winograd::kOutputs); }
-
-  // In whole tiles.
-  static Range part(int pixels, int index, int count) {
-    const Range tiles = Range{0, tiles_in(pixels)}.part(index, count);
-    return Range{0, pixels}.within({tiles.first * winograd::kOutputs, tiles.end * winograd::kOutputs});
-  }
-
-  static void by_gathering(const Filter& filter, const Source& source, const Block& block, const Scratch& scratch) {
+  static void by_gathering(const Filter<Precision>& filter, const Source& source, const Block& block,
+                           const Scratch& scratch) {
     const PixelReader reader(source, block.picture);
     const int side = filter.shape.side, stride = filter.shape.stride, inputs = filter.shape.inputs,
               width = block.columns.size();
-    in_parts<kGatheredRows>(block.rows, [&](Range rows) {
-      for (int y = rows.first; y < rows.end; ++y) {
+    for (int top = block.rows.first; top < block.rows.end; top += kMomentRows) {
+      const Range rows = block.rows.within({top, top + kMomentRows});
+      for (int y = rows.first, pixel = 0; y < rows.end; ++y, pixel += width) {
         for (int tap = 0; tap < filter.taps(); ++tap) {
           const int from_y = y * stride + tap / side - side / 2,
                     from_x = block.columns.first * stride + tap % side - side / 2;
           for (int channel = 0; channel < inputs; channel += kStrip) {
-            reader.read(from_y, from_x, stride, width, channel,
-                        scratch.taps.at((y - rows.first) * width, tap * inputs + channel));
+            if constexpr (kIsExact<Precision>) {
+              reader.read(from_y, from_x, stride, width, channel, scratch.taps.at(pixel, tap * inputs + channel));
+            } else {
+              alignas(64) float pixels[kBlockSide * kStrip];
+              reader.read(from_y, from_x, stride, width, channel, pixels);
+              scratch.taps.write(pixels, {pixel, pixel + width}, tap * inputs + channel);
+            }
           }
         }
       }
-      for (int strip = 0; strip < filter.strips; ++strip) {
+      for (int strip = block.strips.first; strip < block.strips.end; ++strip) {
         const int lanes = std::min(kStrip, filter.shape.outputs - strip * kStrip);
         multiply(scratch.taps, {0, rows.size() * width}, filter.weight, strip, lanes, scratch.products);
         for (int i = 0; i < lanes; i += kLanes) {
@@ -126,26 +126,26 @@ class Convolution {
           const float* sum = scratch.products + i;
           for (int y = rows.first; y < rows.end; ++y) {
             for (int x = block.columns.first, right = block.columns.end; x < right; ++x, sum += kStrip) {
-              out.expect(y + kGatheredRows, x);
+              out.expect(y + kMomentRows, x);
               out.write(y, x, load(sum));
             }
           }
-          if (block.moments) out.add_moments(block.moments + strip * kStrip + i);
+          out.write_moments(top);
         }
       }
-    });
+    }
   }
 
   // Of the strip's columns, `lanes` are wanted. The weight's next strip is the next to be needed.
-  static void multiply(Matrix left, Range rows, const Weight<Fp32>& weight, int strip, int lanes, float* products) {
+  static void multiply(Rows left, Range rows, const Weight<Precision>& weight, int strip, int lanes, float* products) {
     const int turns = ceil_div(rows.size(), kTileRows) * weight.depth / kStepsATurn;
-    Lookahead lookahead = Lookahead::over(weight.strip(strip + 1), weight.stride * sizeof(float), turns);
+    Lookahead lookahead = Lookahead::over(weight.strip(strip + 1), weight.stride * sizeof(Word), turns);
     in_parts<kTileRows>(rows, [&](Range tile) {
-      const TileInputs<float> in{
-          left.at(tile.first, 0), left.stride, weight.strip(strip), weight.depth, 0, nullptr, &lookahead};
-      float* sums = products + tile.first * kStrip;
-      lanes > kStrip / 2 ? run_tile<Tile<Fp32>>(tile.size(), in, sums)
-                         : run_tile<Tile<Fp32, kTileVectors / 2>>(tile.size(), in, sums);
+      const TileInputs<Word> in{left.at(tile.first, 0), left.words.stride, weight.strip(strip), weight.depth,
+                                &lookahead};
+      with_vectors_for(lanes, [&](auto vectors) {
+        run_tile<Tile<Precision, vectors, kStripWords>>(tile.size(), in, products + tile.first * kStrip);
+      });
     });
   }
 
@@ -161,7 +161,8 @@ class Convolution {
                             round_up(columns.size(), kRun) + side - 1, input, planes + input * kPlane + y * kPlaneSide);
       }
     }
-    for (int channel = 0; channel < filter_.shape.outputs; channel += kLanes) {
+    const int end = std::min(filter_.shape.outputs, block.strips.end * kStrip);
+    for (int channel = block.strips.first * kStrip; channel < end; channel += kLanes) {
       PixelWriter out(block.to, channel);
       const float* weights = filter_.weight.strip(channel / kStrip) + channel % kStrip;
       for (int y = rows.first; y < rows.end; y += 2) {
@@ -171,8 +172,8 @@ class Convolution {
           side == 3 ? add_taps<3>(corner, weights, inputs, sums) : add_taps<5>(corner, weights, inputs, sums);
           out.write_rows(y, x, rows.end, columns.end, sums[0], sums[1]);
         }
+        if ((y + 2) % kMomentRows == 0 || y + 2 >= rows.end) out.write_moments(y);
       }
-      if (block.moments) out.add_moments(block.moments + channel);
     }
   }
 
@@ -199,10 +200,10 @@ class Convolution {
     for (int i = 0; i < count; ++i) {
       const PixelReader reader(conv_.source, group[i].picture);
       for (int channel = 0; channel < reader.channels(); channel += kStrip) {
-        to_points(reader, group[i], channel, scratch.points.at(i * tiles, channel));
+        to_points<Precision>(reader, group[i].rows, group[i].columns, channel, scratch.points.at(i * tiles, channel));
       }
     }
-    for (int strip = 0; strip < filter_.strips; ++strip) {
+    for (int strip = group->strips.first; strip < group->strips.end; ++strip) {
       const int lanes = std::min(kStrip, filter_.shape.outputs - strip * kStrip);
       for (int point = 0; point < kPoints; ++point) {
         multiply(scratch.points, {point * kPitch, point * kPitch + count * tiles}, filter_.weight,
@@ -211,40 +212,6 @@ class Convolution {
       for (int i = 0; i < count; ++i) {
         for (int lane = 0; lane < lanes; lane += kLanes) {
           from_points(scratch.products + i * tiles * kStrip + lane, group[i], strip * kStrip + lane);
-        }
-      }
-    }
-  }
-
-  // Each row of pixels is read and transformed once, and serves the two rows of tiles that overlap on it.
-  static void to_points(const PixelReader& reader, const Block& block, int channel, float* points) {
-    using namespace winograd;
-    constexpr int kRingRows = kInputs, kRowFloats = kTilesASide * kInputs * kStrip;
-    alignas(64) float pixels[(kBlockSide + 2) * kStrip], ring[kRingRows][kRowFloats];
-    const int down = tiles_in(block.rows.size()), across = tiles_in(block.columns.size());
-    const int lanes = std::min(kStrip, reader.channels() - channel);
-    for (int y = 0; y < down * kOutputs + 2; ++y) {
-      reader.read(block.rows.first + y - 1, block.columns.first - 1, 1, across * kOutputs + 2, channel, pixels);
-      for (int tile = 0; tile < across; ++tile) {
-        for (int i = 0; i < lanes; i += kLanes) {
-          Floats d[kInputs];
-          UNROLLED for (int x = 0; x < kInputs; ++x) d[x] = load(pixels + (tile * kOutputs + x) * kStrip + i);
-          transform_input(d, ring[y % kRingRows] + tile * kInputs * kStrip + i, kStrip);
-        }
-      }
-      const int top = y + 1 - kInputs;
-      if (top < 0 || top % kOutputs) continue;
-      const float* rows[kInputs];
-      UNROLLED for (int row = 0; row < kInputs; ++row) rows[row] = ring[(top + row) % kRingRows];
-      for (int x = 0; x < kInputs; ++x) {
-        for (int tile = 0; tile < across; ++tile) {
-          for (int i = 0; i < lanes; i += kLanes) {
-            Floats d[kInputs];
-            UNROLLED for (int row = 0; row < kInputs; ++row) d[row] =
-                load(rows[row] + (tile * kInputs + x) * kStrip + i);
-            float* to = points + (x * kPitch + top / kOutputs * across + tile) * kStrip + i;
-            transform_input(d, to, kInputs * kPitch * kStrip);
-          }
         }
       }
     }
@@ -267,23 +234,23 @@ class Convolution {
           if (y % 2) out.write_rows(top + y - 1, left, bottom, right, pixels[0], pixels[1]);
         }
       }
+      out.write_moments(top);
     }
-    if (block.moments) out.add_moments(block.moments + channel);
   }
 
   const Conv& conv_;
-  const Filter& filter_;
-  const int down_, across_;  // blocks
-  int groups_;               // of pictures
+  const Filter<Precision>& filter_;
+  const int across_;
+  int groups_, down_, shares_;  // of pictures; of a picture's rows; of the outputs
 };
 
-inline Status convolve(const Host& host, const Conv& conv) {
-  const Convolution convolution(conv, host.threads);
-  const Filter* filters[] = {static_cast<const Filter*>(conv.filter), static_cast<const Filter*>(conv.shortcut)};
+template <class Precision>
+void convolve(Team& team, const Conv& conv) {
+  const Convolution<Precision> convolution(conv, team.seats);
+  const FilterFacts* filters[] = {static_cast<const FilterFacts*>(conv.filter),
+                                  static_cast<const FilterFacts*>(conv.shortcut)};
   Arena arena;
-  std::vector<Convolution::Scratch> scratch(host.threads);
-  arena.allocate([&] {
-    for (Convolution::Scratch& each : scratch) each.allocate(arena, filters);
-  });
-  return run_tasks(host, convolution.tasks(), [&](int task, int thread) { convolution.run(task, scratch[thread]); });
+  typename Convolution<Precision>::Scratch scratch;
+  arena.allocate([&] { scratch.allocate(arena, filters); });
+  team.for_each(kNested, convolution.tasks(), [&](int task) { convolution.run(task, scratch); });
 }

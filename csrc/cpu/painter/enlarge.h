@@ -1,7 +1,7 @@
 // The adapter's code, from a pixel a token to the Painter's size.
 #pragma once
 
-#include "tasks.h"
+#include "../team.h"
 
 // The two pixels along one side that a new one lies between.
 struct Neighbours {
@@ -18,11 +18,11 @@ struct Neighbours {
   }
 };
 
-inline Status enlarge(const Host& host, const Enlarge& in) {
+inline void enlarge(Team& team, const Enlarge& in) {
   std::vector<Neighbours> neighbours;
   for (int place = 0; place < in.new_side; ++place) neighbours.emplace_back(in, place);
   const size_t channels = in.channels, pitch = in.side * channels;
-  return run_tasks(host, in.pictures * in.new_side, [&](size_t row, int) {
+  team.for_each(kNested, in.pictures * in.new_side, [&](size_t row) {
     const Neighbours y = neighbours[row % in.new_side];
     const float* picture = in.in + row / in.new_side * in.side * pitch;
     float* out = in.out + row * in.new_side * channels;

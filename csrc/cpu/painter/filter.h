@@ -1,12 +1,11 @@
 // A convolution's weight, packed: at Winograd's points, or else tap by tap.
 #pragma once
 
+#include "../team.h"
 #include "../weights.h"
-#include "tasks.h"
 #include "winograd.h"
 
-class Filter : public Packed {
- public:
+struct FilterFacts : Packed {
   static constexpr int kLongestSide = 5, kThinInputs = 3;
 
   // Winograd's transforms cost as much for a few inputs as for a strip of them, and more than their products save.
@@ -14,51 +13,72 @@ class Filter : public Packed {
 
   const FilterShape shape;
   const Method method;
-  const int strips;     // of output channels
-  Weight<Fp32> weight;  // for Winograd, kPoints strips for each of those
+  const int strips;  // of output channels
 
-  explicit Filter(const FilterShape& given)
-      : shape(given), method(method_for(given)), strips(ceil_div(given.outputs, kStrip)) {
-    const int depth = method == kWinograd ? shape.inputs : taps() * shape.inputs;
-    arena_.allocate([&] { weight.allocate(arena_, depth, strips * (method == kWinograd ? winograd::kPoints : 1)); });
-  }
+  FilterFacts(const FilterShape& given, Format format)
+      : Packed(format), shape(given), method(method_for(given)), strips(ceil_div(given.outputs, kStrip)) {}
 
   int taps() const { return shape.side * shape.side; }
+  int depth() const { return method == kWinograd ? shape.inputs : taps() * shape.inputs; }
 
-  // `source` is (outputs, inputs, side, side).
-  Status pack(const Host& host, const float* source) {
-    return run_tasks(host, strips, [&](int strip, int) {
-      for (int input = 0; input < shape.inputs; ++input) {
-        for (int i = 0; i < kStrip; i += kLanes) pack_vector(source, strip, i, input);
-      }
-    });
-  }
-
- private:
   static Method method_for(const FilterShape& shape) {
     if (shape.side == 1 || shape.stride > 1) return kGathered;
     return shape.side == 3 && shape.inputs > kThinInputs ? kWinograd : kThin;
   }
+};
 
-  void pack_vector(const float* source, int strip, int first, int input) const {
-    Floats g[kLongestSide * kLongestSide];
-    std::fill_n(g, taps(), Floats{});
-    for (int lane = 0, output = strip * kStrip + first; lane < kLanes && output < shape.outputs; ++lane, ++output) {
-      for (int tap = 0; tap < taps(); ++tap)
-        g[tap][lane] = source[(size_t(output) * shape.inputs + input) * taps() + tap];
-    }
-    if (method != kWinograd) {
-      for (int tap = 0; tap < taps(); ++tap)
-        store(weight.strip(strip) + (tap * shape.inputs + input) * kStrip + first, g[tap]);
-      return;
-    }
+// A thin one has to be in fp32.
+template <class Precision>
+class Filter : public FilterFacts {
+ public:
+  Weight<Precision> weight;  // for Winograd, kPoints strips for each strip of outputs
+
+  explicit Filter(const FilterShape& given) : FilterFacts(given, Precision::kFormat) {
+    arena_.allocate([&] { weight.allocate(arena_, depth(), strips * points()); });
+  }
+
+  // `source` is (outputs, inputs, side, side).
+  Status pack(const Host& host, const float* source) {
+    const auto pack_strips = [&](Team& team) {
+      team.for_each(kNested, strips, [&](int strip) {
+        for (int first = 0; first < depth(); first += Precision::kPerWord) {
+          const Range rows{first, std::min(first + Precision::kPerWord, depth())};
+          alignas(64) float tiles[winograd::kPoints][kTileFloats];
+          for (int row = rows.first; row < rows.end; ++row) {
+            for (int i = 0; i < kStrip; i += kLanes) {
+              transform(source, strip * kStrip + i, row, tiles[0] + (row - first) * kStrip + i);
+            }
+          }
+          for (int point = 0; point < points(); ++point) {
+            weight.by_input().write(tiles[point], rows, (strip * points() + point) * kStrip);
+          }
+        }
+      });
+    };
+    return run_together(host, pack_strips, strips);
+  }
+
+ private:
+  static constexpr int kTileFloats = Precision::kPerWord * kStrip;
+
+  int points() const { return method == kWinograd ? winograd::kPoints : 1; }
+
+  // A vector of outputs in one row of the depth, at each point. Those go kTileFloats apart.
+  void transform(const float* source, int first_output, int row, float* to) const {
+    const auto at_tap = [&](int tap) {
+      Floats g{};
+      for (int lane = 0; lane < std::min(kLanes, shape.outputs - first_output); ++lane) {
+        g[lane] = source[(size_t(first_output + lane) * shape.inputs + row % shape.inputs) * taps() + tap];
+      }
+      return g;
+    };
+    if (method != kWinograd) return store(to, at_tap(row / shape.inputs));
     using namespace winograd;
-    const std::array<Floats, kInputs> rows[] = {transform_weight(g[0], g[1], g[2]), transform_weight(g[3], g[4], g[5]),
-                                                transform_weight(g[6], g[7], g[8])};
+    const auto along = [&](int y) { return transform_weight(at_tap(3 * y), at_tap(3 * y + 1), at_tap(3 * y + 2)); };
+    const std::array<Floats, kInputs> rows[] = {along(0), along(1), along(2)};
     for (int x = 0; x < kInputs; ++x) {
       const auto column = transform_weight(rows[0][x], rows[1][x], rows[2][x]);
-      for (int y = 0; y < kInputs; ++y)
-        store(weight.strip(strip * kPoints + y * kInputs + x) + input * kStrip + first, column[y]);
+      for (int y = 0; y < kInputs; ++y) store(to + (y * kInputs + x) * kTileFloats, column[y]);
     }
   }
 

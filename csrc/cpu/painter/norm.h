@@ -1,8 +1,10 @@
 // GroupNorm in two steps that need no pass of their own: the moments of a picture, and a scale and shift from those.
 #pragma once
 
+#include <numeric>
+
+#include "../team.h"
 #include "../tile.h"
-#include "tasks.h"
 
 // One task of `combine`: a short run of pixels at a time, so that memory is read in order and sums stay in registers.
 FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, float* moments) {
@@ -38,33 +40,54 @@ FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, fl
   });
 }
 
-// For the pictures that no convolution wrote. A task takes as many pixels as a convolution's does.
-inline Status combine(const Host& host, const Combine& in) {
-  const int parts = ceil_div(in.pixels, kBlockSide * kBlockSide);
-  return run_tasks(host, in.pictures * parts, [&](int task, int) {
+// For the pictures that no convolution wrote.
+inline void combine(Team& team, const Combine& in) {
+  const int parts = ceil_div(in.pixels, kBlockSide * kMomentRows);
+  team.for_each(kNested, in.pictures * parts, [&](int task) {
     float* moments = in.moments + size_t(task) * 2 * in.channels;
     combine_part(in, task / parts, Range{0, in.pixels}.part(task % parts, parts), moments);
   });
 }
 
-inline void group_affine(const GroupAffine& in) {
-  const int channels = in.x.channels + in.skip.channels, size = channels / in.groups;
-  for (size_t picture = 0; picture < size_t(in.pictures); ++picture) {
-    for (int first = 0; first < channels; first += size) {
-      double sum = 0, squares = 0;
-      for (int channel = first; channel < first + size; ++channel) {  // a group may lie on both sides of the join
-        const Moments& from = channel < in.x.channels ? in.x : in.skip;
-        const int own = channel < in.x.channels ? channel : channel - in.x.channels;
-        const float* part = from.sums + picture * from.parts * 2 * from.channels + own;
-        for (int i = 0; i < from.parts; ++i, part += 2 * from.channels) sum += part[0], squares += part[from.channels];
+// Each channel's sum over the parts, and that of its squares.
+inline void add_up(const Moments& from, size_t picture, double* sums, double* squares) {
+  using Doubles = double __attribute__((vector_size(sizeof(Floats))));
+  using HalfAsMany = float __attribute__((vector_size(sizeof(Floats) / 2)));
+  for (int channel = 0; channel < from.channels; channel += kLanes) {
+    Doubles totals[2][2] = {};
+    const float* part = from.sums + picture * from.parts * 2 * from.channels + channel;
+    for (int i = 0; i < from.parts; ++i, part += 2 * from.channels) {
+      UNROLLED for (int j = 0; j < 4; ++j) {
+        totals[j / 2][j % 2] +=
+            __builtin_convertvector(load<HalfAsMany>(part + j / 2 * from.channels + j % 2 * kLanes / 2), Doubles);
       }
-      const double count = double(in.pixels) * size, mean = sum / count;
-      const double factor = 1 / std::sqrt(std::max(squares / count - mean * mean, 0.0) + in.eps);
-      float* affine = in.affine + picture * 2 * channels;
+    }
+    std::memcpy(sums + channel, totals[0], sizeof totals[0]),
+        std::memcpy(squares + channel, totals[1], sizeof totals[1]);
+  }
+}
+
+// The mean of a group, and the factor that normalises it.
+inline std::pair<double, double> statistics(const GroupAffine& in, const double* sums, const double* squares,
+                                            int size) {
+  const auto mean_of = [&](const double* of) { return std::accumulate(of, of + size, 0.0) / in.pixels / size; };
+  const double mean = mean_of(sums);
+  return {mean, 1 / std::sqrt(std::max(mean_of(squares) - mean * mean, 0.0) + in.eps)};
+}
+
+inline void group_affine(Team& team, const GroupAffine& in) {
+  const int channels = in.x.channels + in.skip.channels, size = channels / in.groups;
+  team.for_each(kNested, in.pictures, [&](int picture) {
+    std::vector<double> totals(2 * channels);
+    double *const sums = totals.data(), *const squares = sums + channels;
+    add_up(in.x, picture, sums, squares), add_up(in.skip, picture, sums + in.x.channels, squares + in.x.channels);
+    float* affine = in.affine + size_t(picture) * 2 * channels;
+    for (int first = 0; first < channels; first += size) {  // a group may lie on both sides of the join
+      const auto [mean, factor] = statistics(in, sums + first, squares + first, size);
       for (int channel = first; channel < first + size; ++channel) {
         affine[channel] = float(factor * in.weight[channel]);
         affine[channels + channel] = float(in.bias[channel] - mean * factor * in.weight[channel]);
       }
     }
-  }
+  });
 }

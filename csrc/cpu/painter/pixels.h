@@ -98,6 +98,8 @@ struct Target {
   const float *residual, *bias, *extra_bias;
   Ending ending;
   int width, channels;
+  float* moments;       // (2, channels) of the block's columns in the first kMomentRows rows of the picture
+  size_t moments_step;  // to those of the next rows
 };
 
 constexpr bool pools(Ending ending) { return ending == kReluPool || ending == kSiluPool; }
@@ -110,6 +112,8 @@ class PixelWriter {
   INLINE PixelWriter(const Target& to, int channel)
       : out_(to.out + channel),
         residual_(to.residual ? to.residual + channel : nullptr),
+        moments_(to.moments ? to.moments + channel : nullptr),
+        moments_step_(to.moments_step),
         width_(to.width),
         channels_(to.channels),
         lanes_(to.channels - channel),
@@ -142,10 +146,12 @@ class PixelWriter {
     if (y + 1 < bottom) write_row(y + 1, x, right - x, lower);
   }
 
-  // `moments` is (2, channels), at this vector's first channel.
-  void add_moments(float* moments) const {
-    store_up_to(moments, lanes_, load_up_to(moments, lanes_) + sum_);
-    store_up_to(moments + channels_, lanes_, load_up_to(moments + channels_, lanes_) + squares_);
+  // Those of all that has been written since the last time, which lies in the same kMomentRows rows as `y`.
+  INLINE void write_moments(size_t y) {
+    if (!moments_) return;
+    store_up_to(moments_ + y / kMomentRows * moments_step_, lanes_, sum_);
+    store_up_to(moments_ + y / kMomentRows * moments_step_ + channels_, lanes_, squares_);
+    sum_ = squares_ = Floats{};
   }
 
  private:
@@ -181,8 +187,9 @@ class PixelWriter {
 
   float* out_;
   const float* residual_;
+  float* moments_;
   Floats bias_{}, sum_{}, squares_{};
-  size_t width_, channels_;
+  size_t moments_step_, width_, channels_;
   int lanes_;
   Ending ending_;
 };

@@ -1,75 +1,76 @@
 // Runs a recorded walk over the kernels, for any number of pictures.
 //
-// Each thread takes a few pictures through the whole walk, so they stay in its caches and it waits for nobody. Those
-// that are left over, fewer than the threads, are shared out kernel by kernel. The numbers are the same either way.
+// A job takes a few pictures through the whole walk. With a thread to itself they stay in that one's caches, and it
+// waits for nobody. With fewer pictures than threads, a team shares each kernel. The numbers are the same either way.
 #pragma once
 
-#include "../matrix.h"
-#include "../team.h"
+#include "../entry.h"
+#include "conv.h"
+#include "enlarge.h"
+#include "norm.h"
+#include "self_attention.h"
+
+inline void run_kernel(Team& team, const Conv& in) {
+  in_floating_format(in.filter->format, [&](auto precision) { convolve<decltype(precision)>(team, in); });
+}
+inline void run_kernel(Team& team, const SelfAttention& in) {
+  in_floating_format(in.format, [&](auto precision) { self_attention<decltype(precision)>(team, in); });
+}
+inline void run_kernel(Team& team, const Combine& in) { combine(team, in); }
+inline void run_kernel(Team& team, const GroupAffine& in) { group_affine(team, in); }
+inline void run_kernel(Team& team, const Enlarge& in) { enlarge(team, in); }
 
 class Player {
  public:
-  Player(const Host& host, const Replay& replay) : host_(host), replay_(replay), crew_(host) {}
-
-  Status play() {
-    const int threads = host_.threads, apart = replay_.pictures / threads * threads;
-    const int passes = round_up(ceil_div(apart, replay_.most_a_pass), threads);
-    const size_t room = passes ? ceil_div(apart, passes) * replay_.scratch_floats : 0;
-    Mapping::prefer_huge_pages(replay_.scratch, threads * room * sizeof(float));
-    std::atomic<int> next{0};
-    const auto take_passes = [&](int thread) {
-      for (int pass; (pass = next++) < passes;) {
-        walk(1, Range{0, apart}.part(pass, passes), replay_.scratch + thread * room);
-      }
-    };
-    if (passes) crew_.run(threads, take_passes);
-    if (apart < replay_.pictures) crew_.run(1, [&](int) { walk(threads, {apart, replay_.pictures}, replay_.scratch); });
-    return crew_.cancelled() ? kInterrupted : status_.load();
+  static Status play(const Host& host, const Replay& replay) {
+    // Those that do not go round to every thread are a job each, and come last.
+    const int apart = replay.pictures / host.threads * host.threads;
+    const int passes = Split::jobs_for(host.threads, apart, replay.most_a_pass);
+    const Split split(host.threads, passes + replay.pictures - apart);
+    const size_t room = (passes ? ceil_div(apart, passes) : 1) * replay.scratch_floats;
+    Mapping::prefer_huge_pages(replay.scratch, split.slots * room * sizeof(float));
+    return run_jobs(host, split, [&](Team& team, int job, int slot) {
+      const int single = apart + job - passes;
+      const Range pictures = job < passes ? Range{0, apart}.part(job, passes) : Range{single, single + 1};
+      const Player player{replay, pictures, replay.scratch + slot * room};
+      for (int i = 0; i < replay.step_count && !team.cancelled(); ++i) player.take(team, replay.steps[i]);
+    });
   }
 
  private:
-  void walk(int threads, Range pictures, float* scratch) {
-    const Host host{threads, host_.parallel, nullptr, nullptr, nullptr, nullptr};  // Python's lock is already let go
-    for (int i = 0; i < replay_.step_count && status_ == kDone && !crew_.cancelled(); ++i) {
-      if (const Status status = take(host, replay_.steps[i], pictures, scratch); status != kDone) status_ = status;
-      crew_.poll();
-    }
-  }
+  Player(const Replay& replay, Range pictures, float* scratch)
+      : replay_(replay), pictures_(pictures), scratch_(scratch) {}
 
-  Status take(const Host& host, const Step& step, Range pictures, float* scratch) const {
-    const auto call = [&](auto* kernel) { return call_linked(kernel, host, step, pictures, scratch); };
+  void take(Team& team, const Step& step) const {
     switch (step.kernel) {
       case kConv:
-        return call(path_fast_conv);
+        return run_kernel(team, linked<Conv>(step));
       case kCombine:
-        return call(path_fast_combine);
+        return run_kernel(team, linked<Combine>(step));
       case kGroupAffine:
-        return call(path_fast_group_affine);
+        return run_kernel(team, linked<GroupAffine>(step));
       case kSelfAttention:
-        return call(path_fast_self_attention);
+        return run_kernel(team, linked<SelfAttention>(step));
       case kEnlarge:
-        break;
+        return run_kernel(team, linked<Enlarge>(step));
     }
-    return call(path_fast_enlarge);
   }
 
-  // On a copy of the arguments, since other threads read the same step.
+  // A copy of the arguments, since other threads read the same step.
   template <class Arguments>
-  Status call_linked(Status (*kernel)(const Host*, const Arguments*), const Host& host, const Step& step,
-                     Range pictures, float* scratch) const {
+  Arguments linked(const Step& step) const {
     Arguments arguments = *static_cast<const Arguments*>(step.arguments);
-    arguments.pictures = pictures.size();
+    arguments.pictures = pictures_.size();
     for (const Link* link = step.links; link != step.links + step.link_count; ++link) {
       const Buffer* buffer = link->buffer == kInScratch ? nullptr : replay_.buffers + link->buffer;
-      const float* address = buffer ? buffer->data + pictures.first * buffer->step + link->offset
-                                    : scratch + pictures.size() * link->offset;
+      const float* address = buffer ? buffer->data + pictures_.first * buffer->step + link->offset
+                                    : scratch_ + pictures_.size() * link->offset;
       std::memcpy(reinterpret_cast<char*>(&arguments) + link->field, &address, sizeof address);
     }
-    return kernel(&host, &arguments);
+    return arguments;
   }
 
-  const Host& host_;
   const Replay& replay_;
-  Crew crew_;
-  std::atomic<Status> status_{kDone};
+  const Range pictures_;
+  float* const scratch_;
 };

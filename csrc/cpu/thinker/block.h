@@ -5,30 +5,46 @@
 #include "heads.h"
 #include "network.h"
 #include "rows.h"
-#include "token_mlp.h"
+
+// A matrix, and its copy as a narrow product reads it.
+template <class Precision>
+struct Encoded {
+  Matrix values;
+  Operand<Precision> operand;
+
+  void allocate(Arena& arena, int rows, int columns) {
+    values = Matrix::allocate(arena, rows, columns);
+    operand = operand_for<Precision>(values, arena, rows, columns);
+  }
+
+  template <class Format>
+  Operand<Format> in(Format) const {
+    if constexpr (kIsExact<Format>)
+      return {values};
+    else
+      return operand;
+  }
+};
 
 // The activations of one job.
 template <class Precision>
 struct Activations {
-  Matrix stream;
+  Encoded<Precision> stream;
+  Encoded<Precision> hidden;  // attention's result, and then each slice of the MLP
   Heads heads;
-  Matrix hidden;  // attention's result, and then each slice of the MLP
-  Operand<Precision> stream_operand, hidden_operand;
 
   void allocate(Arena& arena, const Shape& shape, int rows) {
-    const int hidden_columns = std::max(shape.width, std::min(shape.inner, kSliceUnits));
-    stream = Matrix::allocate(arena, rows, shape.width);
-    stream_operand = Precision::operand_for(stream, arena, rows, shape.width);
-    hidden = Matrix::allocate(arena, rows, hidden_columns);
-    hidden_operand = Precision::operand_for(hidden, arena, rows, hidden_columns);
+    stream.allocate(arena, rows, shape.width);
+    hidden.allocate(arena, rows, std::max(shape.width, std::min(shape.inner, kSliceUnits)));
     heads = Heads::allocate(arena, shape, rows);
   }
 };
 
 // What each thread has to itself.
+template <class Precision>
 struct MixerScratch {
-  Attention attention;
-  TokenMlp token_mlp;
+  Attention<Precision> attention;
+  TokenMlp<Precision> token_mlp;
 
   void allocate(Arena& arena, const Shape& shape, int tokens) {
     shape.heads ? attention.allocate(arena, tokens, shape.width / shape.heads) : token_mlp.allocate(arena, shape);
@@ -38,11 +54,15 @@ struct MixerScratch {
 template <class Precision>
 class BlockRunner {
  public:
+  using Scratch = Widenable<MixerScratch, typename Precision::Unscaled>;
+
   const Shape& shape;
   const Activations<Precision>& activations;
   const Rotation& rotation;
-  const MixerScratch& scratch;
-  int tokens, rows, chunks;
+  const Scratch& scratch;
+  int tokens, rows;
+
+  Matrix stream() const { return activations.stream.values; }
 
   // Takes the stream and its operand through a network, all but the last norm. `finish(row)` gets each row in that
   // state, and leaves the next network's input in the stream.
@@ -50,9 +70,15 @@ class BlockRunner {
   void run(Team& team, const Network<Precision>& network, float eps, Finish finish) const {
     for (const auto& block : network.blocks) {
       const bool is_last = &block == &network.blocks.back();
-      run_block(team, block, eps, [&](int row) {
-        if (is_last) return finish(row);
-        normalize(activations.stream, row, shape.width, eps);
+      if (shape.heads) {
+        by_chunks(team, [&](Team& team, Range chunk) { project_heads(team, chunk, block); });
+      } else {
+        mix_tokens(team, block, eps);
+      }
+      by_chunks(team, [&](Team& team, Range chunk) {
+        through_mlp(team, chunk, block, eps);
+        write_stream(team, chunk,
+                     [&](int row) { is_last ? finish(row) : void(normalize(stream(), row, shape.width, eps)); });
       });
     }
   }
@@ -60,76 +86,93 @@ class BlockRunner {
   // `write(row)` changes a row of the stream, which is encoded for the next product while it is in the L1 cache.
   template <class Write>
   void write_stream(Team& team, Range chunk, Write write) const {
-    for_few_rows(team, kNorm, chunk, [&](Range few) {
+    for_few_rows(team, kNorm, chunk, shape.width, [&](Range few) {
       for (int row = few.first; row < few.end; ++row) write(row);
-      Precision::encode(activations.stream, few, shape.width, activations.stream_operand, Side::kActivations);
+      encode(stream(), few, shape.width, activations.stream.operand);
     });
   }
 
  private:
-  template <class Finish>
-  void run_block(Team& team, const BlockWeights<Precision>& weights, float eps, Finish finish) const {
-    if (shape.heads) {
-      by_chunks(team, [&](Team& team, Range chunk) {
-        product<1>(team, kQkv, activations.stream_operand, chunk, weights.qkv, activations.heads.turning(rotation));
-      });
-    } else {
-      mix_tokens(team, weights, eps);
-    }
-    by_chunks(team, [&](Team& team, Range chunk) {
-      if (shape.heads) {
-        attend(team, scratch.attention, activations.heads, tokens, chunk, activations.hidden);
-        add_product(team, kOut, chunk, weights.out, activations.stream, activations.stream);
-        write_stream(team, chunk, [&](int row) { normalize(activations.stream, row, shape.width, eps); });
-      } else if constexpr (!std::is_same_v<Precision, Fp32>) {
-        write_stream(team, chunk, [](int) {});
-      }
-      feed_forward(team, chunk, weights);
-      write_stream(team, chunk, finish);
-    });
-  }
+  using Block = BlockWeights<Precision>;
+  static constexpr int kWidestInChunks = 192;
 
+  // Between two mixings of the tokens, rows are independent. A thread that takes a chunk of them through that whole
+  // stretch waits for nobody and keeps its activations to itself, but has to read all the weights, and cannot hand
+  // work to a faster thread. That pays in narrow networks. With one chunk, the team splits each product.
   template <class Work>
   void by_chunks(Team& team, Work work) const {
-    if (chunks == 1) return work(team, {0, rows});
+    const int chunks = round_up(ceil_div(rows, kBlockRows), team.seats);
+    if (chunks == 1 || shape.width > kWidestInChunks || rows / chunks < kTileRows) return work(team, {0, rows});
     team.for_each(kNested, chunks, [&](int chunk) {
       Team alone = team.alone();
       work(alone, Range{0, rows}.part(chunk, chunks));
     });
   }
 
-  void mix_tokens(Team& team, const BlockWeights<Precision>& weights, float eps) const {
-    const int strips = ceil_div(shape.width, kStrip);
-    team.for_each(kTokenMlp, rows / tokens * strips, [&](int task) {
-      float* strip = activations.stream.at(task / strips * tokens, task % strips * kStrip);
-      scratch.token_mlp.run(weights.mixer_gate_up, weights.mixer_down, eps, strip);
+  void project_heads(Team& team, Range chunk, const Block& block) const {
+    block.in_format_of(kIntoMixer, [&](auto format) {
+      product<1>(team, kQkv, activations.stream.in(format), chunk, block.qkv.in(format),
+                 activations.heads.turning(rotation));
     });
+  }
+
+  void mix_tokens(Team& team, const Block& block, float eps) const {
+    const int strips = ceil_div(shape.width, kStrip);
+    block.in_format_of_mixer([&](auto format) {
+      team.for_each(kTokenMlp, rows / tokens * strips, [&](int task) {
+        float* strip = stream().at(task / strips * tokens, task % strips * kStrip);
+        scratch.in(format).token_mlp.run(block.token_mlp.in(format), eps, strip);
+      });
+    });
+  }
+
+  // From the heads, or from the result of MLP-T, up to the block's last norm.
+  void through_mlp(Team& team, Range chunk, const Block& block, float eps) const {
+    if (shape.heads) {
+      block.in_format_of_mixer([&](auto format) {
+        attend(team, scratch.in(format).attention, activations.heads, tokens, chunk, activations.hidden.values);
+      });
+      block.in_format_of(kOutOfMixer, [&](auto format) {
+        if (!kIsExact<decltype(format)>) encode_hidden(team, chunk, shape.width);
+        product<1>(team, kOut, activations.hidden.in(format), chunk, block.out.in(format), adding(stream(), stream()));
+      });
+      write_stream(team, chunk, [&](int row) { normalize(stream(), row, shape.width, eps); });
+    } else if (!kIsExact<Precision>) {
+      write_stream(team, chunk, [](int) {});
+    }
+    feed_forward(team, chunk, block);
   }
 
   // In fp32 the stream is its own operand, and every slice has to read it as it was. So the heads' memory, which is
   // free by now, gathers the slices, and the last one adds them to the stream.
-  void feed_forward(Team& team, Range chunk, const BlockWeights<Precision>& weights) const {
-    const Matrix hidden = activations.hidden, stream = activations.stream, partial = activations.heads.all;
-    for (const auto& slice : weights.mlp) {
-      product<2>(team, kGateUp, activations.stream_operand, chunk, slice.gate_up,
-                 [=](Range rows, int unit, const auto& sums) {
-                   swiglu(sums[0], sums[1], rows.size() * kStrip, hidden.at(rows.first, unit));
-                 });
-      const bool in_place = !std::is_same_v<Precision, Fp32>;
-      const Matrix from = in_place || &slice == &weights.mlp.front() ? stream : partial;
-      const Matrix to = in_place || &slice == &weights.mlp.back() ? stream : partial;
-      add_product(team, kDown, chunk, slice.down, from, to);
+  void feed_forward(Team& team, Range chunk, const Block& block) const {
+    const bool in_place = !kIsExact<Precision> && !block.in_fp32[kIntoMlp];
+    for (const auto& slice : block.mlp) {
+      block.in_format_of(kIntoMlp, [&](auto format) {
+        product<2>(team, kGateUp, activations.stream.in(format), chunk, slice.gate_up.in(format),
+                   gating(activations.hidden));
+      });
+      const Matrix from = in_place || &slice == &block.mlp.front() ? stream() : activations.heads.all;
+      const Matrix to = in_place || &slice == &block.mlp.back() ? stream() : activations.heads.all;
+      block.in_format_of(kOutOfMlp, [&](auto format) {
+        if (decltype(format)::kHasScales) encode_hidden(team, chunk, slice.down.in(format).inputs);
+        product<1>(team, kDown, activations.hidden.in(format), chunk, slice.down.in(format), adding(from, to));
+      });
     }
   }
 
-  // to = from + hidden × weight
-  void add_product(Team& team, Stage stage, Range chunk, const Weight<Precision>& weight, Matrix from,
-                   Matrix to) const {
-    if constexpr (!std::is_same_v<Precision, Fp32>) {
-      for_few_rows(team, kEncode, chunk, [&](Range few) {
-        Precision::encode(activations.hidden, few, weight.inputs, activations.hidden_operand, Side::kActivations);
-      });
-    }
-    product<1>(team, stage, activations.hidden_operand, chunk, weight, adding(from, to));
+  // bf16 is encoded at once. int8 has to wait for whole rows.
+  static auto gating(Encoded<Precision> hidden) {
+    return [=](Range rows, int unit, auto& sums) {
+      constexpr bool kEncodes = !kIsExact<Precision> && !Precision::kHasScales;
+      swiglu(sums[0], sums[1], rows.size() * kStrip, kEncodes ? sums[1] : hidden.values.at(rows.first, unit));
+      if constexpr (kEncodes) hidden.operand.write(sums[1], rows, unit);
+    };
+  }
+
+  void encode_hidden(Team& team, Range chunk, int columns) const {
+    const Encoded<Precision>& hidden = activations.hidden;
+    for_few_rows(team, kEncode, chunk, columns,
+                 [&](Range few) { encode(hidden.values, few, columns, hidden.operand); });
   }
 };

@@ -1,21 +1,16 @@
-// Inference. Of the four parts of a library, only this one uses int8 and bf16 instructions.
+// Inference. Of the four parts of a library, only this one uses int8 instructions.
 #include "../entry.h"
 
+#include "../fingerprint.h"
 #include "../peak.h"
 #include "recursion.h"
 
 namespace {
 
-// Calls `work` with a value of the type that stands for `format`. The caller knows whether this set has bf16.
 template <class Work>
 auto in_format(Format format, Work work) {
-#ifdef HAS_BF16
-  if (format == kBf16) return work(Bf16{});
-#endif
-  return format == kInt8 ? work(Int8{}) : work(Fp32{});
+  return format == kInt8 ? work(Int8{}) : in_floating_format(format, work);
 }
-
-Format format_of(const Packed* network) { return static_cast<const PackedNetwork*>(network)->format; }
 
 }  // namespace
 
@@ -33,20 +28,24 @@ double path_fast_peak(const Host* host, Format format) {
   return in_format(format, [&](auto precision) { return peak_rate<decltype(precision)>(*host); });
 }
 
+Status path_fast_fingerprint(const Host* host, const Fingerprint* in) {
+  return within_memory([&] { return Fingerprinter::run(*host, *in); });
+}
+
 Status path_fast_pack_network(const Host* host, PackNetwork* in) {
   return in_format(in->format, [&](auto precision) {
-    return pack<Network<decltype(precision)>>(*host, in->weights, in->packed, in->shape, in->format);
+    return pack<Network<decltype(precision)>>(*host, in->weights, in->packed, in->shape, in->in_fp32);
   });
 }
 
 Status path_fast_think(const Host* host, const Think* think) {
-  return in_format(format_of(think->z_network), [&](auto precision) {
+  return in_format(think->z_network->format, [&](auto precision) {
     return within_memory([&] { return Recursion<decltype(precision)>(*host, *think).run(); });
   });
 }
 
 Status path_fast_apply(const Host* host, const Pass* pass) {
-  return in_format(format_of(pass->network), [&](auto precision) {
+  return in_format(pass->network->format, [&](auto precision) {
     return within_memory([&] { return apply_network<decltype(precision)>(*host, *pass); });
   });
 }

@@ -47,6 +47,8 @@ class Rotation {
 };
 
 struct Heads {
+  enum Part { kQueries, kKeys, kValues };
+
   Matrix all;
   int width, count;
 
@@ -57,8 +59,9 @@ struct Heads {
   }
 
   int padded() const { return round_up(width, kStrip); }
-  Range columns_of(int head) const { return {head * (width / count), (head + 1) * (width / count)}; }
-  Attention::Inputs parts() const { return {all, all.from_column(padded()), all.from_column(2 * padded())}; }
+  Matrix part(Part which) const { return all.from_column(which * padded()); }
+  Head head(Matrix of, int number, Range rows) const { return {of, rows, Range{0, width}.part(number, count)}; }
+  Head head(Part which, int number, Range rows) const { return head(part(which), number, rows); }
 
   // The epilogue of the product that makes them.
   auto turning(const Rotation& rotation) const {
@@ -77,17 +80,24 @@ struct Heads {
   }
 };
 
-// For the queries in `rows`, which need not be whole puzzles.
-inline void attend(Team& team, const Attention& attention, const Heads& heads, int tokens, Range rows, Matrix mixed) {
+// For the queries in `rows`, which need not be whole puzzles. `norms` has a run of them for each head.
+template <class Precision>
+void attend(Team& team, const Attention<Precision>& attention, const Heads& heads, int tokens, Range rows, Matrix mixed,
+            SoftmaxNorms norms = {}) {
   const int first_puzzle = rows.first / tokens, puzzles = ceil_div(rows.end, tokens) - first_puzzle;
   const int strips = ceil_div(std::min(tokens, rows.size()), kStrip);
+  int taken = Team::kNone;  // a thread's tasks follow each other, so most find their keys and values ready
   team.for_each(kAttention, puzzles * heads.count * strips, [&](int task) {
     const int strip = task % strips, head = task / strips % heads.count;
     const int puzzle = first_puzzle + task / strips / heads.count;
     const Range keys{puzzle * tokens, (puzzle + 1) * tokens}, own = rows.within(keys);
     const Range queries = own.within({own.first + strip * kStrip, own.first + (strip + 1) * kStrip});
     if (queries.size() <= 0) return;
-    attention.run(heads.parts(), queries, keys, heads.columns_of(head), mixed);
+    if (std::exchange(taken, task / strips) != task / strips) {
+      attention.take(heads.head(Heads::kKeys, head, keys), heads.head(Heads::kValues, head, keys));
+    }
+    attention.run(heads.head(Heads::kQueries, head, queries), heads.head(mixed, head, queries),
+                  norms.from(size_t(head) * rows.end + queries.first));
     if (head == 0) heads.clear_padding(mixed, queries);
   });
 }

@@ -6,35 +6,71 @@
 #include "../team.h"
 #include "../weights.h"
 #include "order.h"
+#include "token_mlp.h"
 
 // The MLP runs in slices of this many units, so that their activations are still in the L2 cache on the way down.
 // In int8 each slice has scales of its own, so this number is part of the result.
 constexpr int kSliceUnits = 512;
 
-struct PackedNetwork : Packed {
-  Shape shape;
-  Format format;
+// A block's weights, as `PackNetwork` orders them.
+enum Projection { kIntoMixer, kOutOfMixer, kIntoMlp, kOutOfMlp, kProjections };
+
+// A part of the network in its narrow format, or in fp32 for a weight whose outliers int8 cannot hold.
+template <template <class> class Part, class Narrow>
+struct Widenable {
+  Part<Narrow> narrow;
+  Part<Fp32> wide;
+
+  template <class Precision>
+  auto& in(Precision) {
+    if constexpr (std::is_same_v<Precision, Narrow>)
+      return narrow;
+    else
+      return wide;
+  }
+  template <class Precision>
+  const auto& in(Precision format) const {
+    return const_cast<Widenable*>(this)->in(format);
+  }
 };
 
 template <class Precision>
 struct BlockWeights {
   struct Slice {
-    Weight<Precision> gate_up, down;
+    Widenable<Weight, Precision> gate_up, down;
   };
 
-  Weight<Precision> qkv, out;
-  Matrix mixer_gate_up, mixer_down;  // MLP-T's stand on the left of their products, and stay in fp32
+  bool in_fp32[kProjections] = {};
+  Widenable<Weight, Precision> qkv, out;
+  Widenable<TokenWeights, typename Precision::Unscaled> token_mlp;
   std::vector<Slice> mlp;
+
+  // Calls `work` with a value of the type that stands for that projection's format.
+  template <class Narrow = Precision, class Work>
+  void in_format_of(Projection projection, Work work) const {
+    if constexpr (Precision::kHasScales) {
+      if (in_fp32[projection]) return work(Fp32{});
+    }
+    work(Narrow{});
+  }
+
+  // Attention and MLP-T follow the projection into them.
+  template <class Work>
+  void in_format_of_mixer(Work work) const {
+    in_format_of<typename Precision::Unscaled>(kIntoMixer, work);
+  }
 };
 
 template <class Precision>
-class Network : public PackedNetwork {
+class Network : public Packed {
  public:
+  const Shape shape;
   std::vector<BlockWeights<Precision>> blocks;
 
-  Network(const Shape& given_shape, Format given_format) {
-    shape = given_shape, format = given_format;
-    blocks.resize(shape.layers);
+  Network(const Shape& given, const uint8_t* in_fp32) : Packed(Precision::kFormat), shape(given), blocks(given.layers) {
+    for (int i = 0; in_fp32 && i < shape.layers * kProjections; ++i) {
+      blocks[i / kProjections].in_fp32[i % kProjections] = in_fp32[i];
+    }
     arena_.allocate([&] {
       for (auto& block : blocks) lay_out(block);
     });
@@ -42,74 +78,66 @@ class Network : public PackedNetwork {
 
   Status pack(const Host& host, const float* const* weights) {
     Arena arena;
-    std::vector<PackingScratch<Precision>> scratch(host.threads);
+    std::vector<Scratch> scratch(host.threads);
     arena.allocate([&] {
-      const int inputs = round_up(std::max(shape.width, kSliceUnits), kLanes * Precision::kPerWord);
-      for (auto& each : scratch) each.allocate(arena, inputs);
+      const int inputs = std::max(shape.width, kSliceUnits);
+      for (Scratch& each : scratch) each.narrow.allocate(arena, inputs), each.wide.allocate(arena, inputs);
     });
     return run_together(host, [&](Team& team) {
       for (int layer = 0; layer < shape.layers; ++layer) {
-        const float* const* own = weights + 4 * layer;
-        if (shape.heads) {
-          pack_attention(team, blocks[layer], own[0], own[1], scratch[team.thread]);
-        } else {
-          pack_token_mlp(team, blocks[layer], own[0], own[1]);
-        }
-        pack_mlp(team, blocks[layer], own[2], own[3], scratch[team.thread]);
+        pack_block(team, blocks[layer], weights + kProjections * layer, scratch[team.thread]);
       }
     });
   }
 
  private:
   using Block = BlockWeights<Precision>;
-  using Scratch = PackingScratch<Precision>;
+  using Scratch = Widenable<PackingScratch, Precision>;
 
   void lay_out(Block& block) {
+    const auto allocate = [&](Projection projection, auto& weight, int inputs, int strips) {
+      block.in_format_of(projection, [&](auto format) { weight.in(format).allocate(arena_, inputs, strips); });
+    };
     const int strips = ceil_div(shape.width, kStrip);
     if (shape.heads) {
-      block.qkv.allocate(arena_, shape.width, 3 * strips);
-      block.out.allocate(arena_, shape.width, strips);
+      allocate(kIntoMixer, block.qkv, shape.width, 3 * strips);
+      allocate(kOutOfMixer, block.out, shape.width, strips);
     } else {
-      block.mixer_gate_up = Matrix::allocate(arena_, 2 * shape.mixer_inner, shape.mixer_tokens);
-      block.mixer_down = Matrix::allocate(arena_, shape.mixer_tokens, shape.mixer_inner);
+      block.in_format_of_mixer([&](auto format) { block.token_mlp.in(format).allocate(arena_, shape); });
     }
     block.mlp.resize(ceil_div(shape.inner, kSliceUnits));
     for (int first = 0; first < shape.inner; first += kSliceUnits) {
       const int units = std::min(kSliceUnits, shape.inner - first);
-      block.mlp[first / kSliceUnits].gate_up.allocate(arena_, shape.width, 2 * ceil_div(units, kStrip));
-      block.mlp[first / kSliceUnits].down.allocate(arena_, units, strips);
+      allocate(kIntoMlp, block.mlp[first / kSliceUnits].gate_up, shape.width, 2 * ceil_div(units, kStrip));
+      allocate(kOutOfMlp, block.mlp[first / kSliceUnits].down, units, strips);
     }
   }
 
-  // The weight's columns are those of `order` from `first` on. Rows of `source` are `stride` apart.
-  static void pack_weight(Team& team, const Weight<Precision>& weight, const float* source, size_t stride, Order order,
-                          int first, const Scratch& scratch) {
-    team.for_each(kPack, weight.strips, [&](int strip) {
-      weight.pack_strip(
-          strip, [&](int i) { return order.row_of(source, stride, first + strip * kStrip + i); }, scratch);
-    });
-  }
-
-  void pack_attention(Team& team, const Block& block, const float* qkv, const float* out, const Scratch& scratch) {
-    pack_weight(team, block.qkv, qkv, shape.width, Order::of_heads(shape), 0, scratch);
-    pack_weight(team, block.out, out, shape.width, Order::plain(shape.width), 0, scratch);
-  }
-
-  void pack_token_mlp(Team& team, const Block& block, const float* gate_up, const float* down) {
-    const int tokens = shape.mixer_tokens, inner = shape.mixer_inner;
-    team.for_each(kPack, 2, [&](int is_down) {
-      const int rows = is_down ? tokens : 2 * inner, columns = is_down ? inner : tokens;
-      const Matrix to = is_down ? block.mixer_down : block.mixer_gate_up;
-      for (int row = 0; row < rows; ++row)
-        read_row((is_down ? down : gate_up) + size_t(row) * columns, columns, to, row);
-    });
-  }
-
-  void pack_mlp(Team& team, const Block& block, const float* gate_up, const float* down, const Scratch& scratch) {
+  void pack_block(Team& team, const Block& block, const float* const* sources, const Scratch& scratch) const {
+    // The weight's columns are those of `order` from `first_output` on. Rows of its source are `stride` apart.
+    const auto pack = [&](Projection projection, const auto& weight, size_t stride, int first_input, Order order,
+                          int first_output) {
+      block.in_format_of(projection, [&](auto format) {
+        team.for_each(kPack, weight.in(format).strips, [&](int strip) {
+          const auto source = [&](int i) {
+            return order.row_of(sources[projection] + first_input, stride, first_output + strip * kStrip + i);
+          };
+          weight.in(format).pack_strip(strip, source, scratch.in(format));
+        });
+      });
+    };
+    if (shape.heads) {
+      pack(kIntoMixer, block.qkv, shape.width, 0, Order::of_heads(shape), 0);
+      pack(kOutOfMixer, block.out, shape.width, 0, Order::plain(shape.width), 0);
+    } else {
+      block.in_format_of_mixer([&](auto format) {
+        team.for_each(kPack, 2, [&](int i) { block.token_mlp.in(format).pack(shape, i == kOutOfMixer, sources[i]); });
+      });
+    }
     for (int first = 0; first < shape.inner; first += kSliceUnits) {
       const auto& slice = block.mlp[first / kSliceUnits];
-      pack_weight(team, slice.gate_up, gate_up, shape.width, Order::of_gates(shape.inner), 2 * first, scratch);
-      pack_weight(team, slice.down, down + first, shape.inner, Order::plain(shape.width), 0, scratch);
+      pack(kIntoMlp, slice.gate_up, shape.width, 0, Order::of_gates(shape.inner), 2 * first);
+      pack(kOutOfMlp, slice.down, shape.inner, first, Order::plain(shape.width), 0);
     }
   }
 

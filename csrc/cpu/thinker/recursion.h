@@ -30,7 +30,7 @@ class Recursion {
   void run_job(Team& team, const Job<Precision>& job) const {
     const int width = shape_.width, l_cycles = think_.l_cycles;
     const BlockRunner<Precision>& runner = job.runner;
-    const Matrix stream = runner.activations.stream;
+    const Matrix stream = runner.stream();
     const auto locate = [&](int row) {
       const size_t in_batch = job.first_row + row, place = in_batch * width;
       float* drive = job.spare + size_t(row) * round_up(width, kStrip);
@@ -123,7 +123,7 @@ Status apply_network(const Host& host, const Pass& pass) {
   const auto& network = network_of<Precision>(pass.network);
   const int width = network.shape.width;
   return Workspace<Precision>(host, network.shape, pass.batch).run([&](Team& team, const Job<Precision>& job) {
-    const Matrix stream = job.runner.activations.stream;
+    const Matrix stream = job.runner.stream();
     job.runner.write_stream(team, {0, job.runner.rows},
                             [&](int row) { read_row(pass.in + (job.first_row + row) * width, width, stream, row); });
     job.runner.run(team, network, pass.norm_eps, [&](int row) {

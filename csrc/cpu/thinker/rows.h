@@ -5,18 +5,17 @@
 #include "../matrix.h"
 #include "../team.h"
 
-// `work(few)` for as many rows at a time as stay in the L1 cache, as one phase.
+// `work(few)` for as many rows at a time as stay in the L1 cache, as one phase. Each begins an even way into `rows`.
 template <class Work>
-void for_few_rows(Team& team, Stage stage, Range rows, Work work) {
-  constexpr int kRowsATask = 8;
-  team.for_each(stage, ceil_div(rows.size(), kRowsATask), [&](int task) {
-    work(rows.within({rows.first + task * kRowsATask, rows.first + (task + 1) * kRowsATask}));
-  });
+void for_few_rows(Team& team, Stage stage, Range rows, int columns, Work work) {
+  const int most = std::max(8, 4096 / columns),
+            tasks = team.parts_for(1, ceil_div(rows.size(), most), ceil_div(rows.size(), 2));
+  team.for_each(stage, tasks, [&](int task) { work(rows.part<2>(task, tasks)); });
 }
 
 template <class Work>
-void for_each_row(Team& team, Stage stage, Range rows, Work work) {
-  for_few_rows(team, stage, rows, [&](Range few) {
+void for_each_row(Team& team, Stage stage, Range rows, int columns, Work work) {
+  for_few_rows(team, stage, rows, columns, [&](Range few) {
     for (int row = few.first; row < few.end; ++row) work(row);
   });
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "block.h"
-#include "plan.h"
 
 template <class Precision>
 struct Job {
@@ -18,16 +17,20 @@ class Workspace {
       : host_(host),
         shape_(shape),
         batch_(batch),
-        plan_(shape, batch.puzzles, batch.tokens, host.threads),
-        slots_(plan_.slots),
-        scratch_(plan_.threads) {
-    const int rows = plan_.puzzles_a_job * batch.tokens;
+        puzzles_a_job_(std::clamp(batch.puzzles / host.threads, 1, puzzles_a_block(batch.tokens))),
+        split_(host.threads, ceil_div(batch.puzzles, puzzles_a_job_), most_seats(shape, puzzles_a_job_ * batch.tokens)),
+        slots_(split_.slots),
+        scratch_(split_.threads) {
+    const int rows = puzzles_a_job_ * batch.tokens;
     arena_.allocate([&] {
       for (Slot& slot : slots_) {
         slot.spare = arena_.take<float>(size_t(rows) * round_up(shape.width, kStrip));
         slot.activations.allocate(arena_, shape, rows);
       }
-      for (MixerScratch& scratch : scratch_) scratch.allocate(arena_, shape, batch.tokens);
+      for (auto& scratch : scratch_) {
+        scratch.narrow.allocate(arena_, shape, batch.tokens);
+        if (Precision::kHasScales) scratch.wide.allocate(arena_, shape, batch.tokens);
+      }
       rotation_.allocate(arena_, shape, batch, rows);
     });
   }
@@ -35,12 +38,11 @@ class Workspace {
   // `work(team, job)`
   template <class Work>
   Status run(Work work) const {
-    return run_jobs(host_, plan_.threads, plan_.jobs, plan_.slots, [&](Team& team, int job, int slot) {
-      const int first = job * plan_.puzzles_a_job, tokens = batch_.tokens;
-      const int rows = std::min(plan_.puzzles_a_job, batch_.puzzles - first) * tokens,
-                chunks = plan_.chunks(shape_, rows);
-      const BlockRunner<Precision> runner{
-          shape_, slots_[slot].activations, rotation_, scratch_[team.thread], tokens, rows, chunks};
+    return run_jobs(host_, split_, [&](Team& team, int job, int slot) {
+      const int first = job * puzzles_a_job_, tokens = batch_.tokens;
+      const int rows = std::min(puzzles_a_job_, batch_.puzzles - first) * tokens;
+      const BlockRunner<Precision> runner{shape_, slots_[slot].activations, rotation_, scratch_[team.thread], tokens,
+                                          rows};
       work(team, Job<Precision>{runner, size_t(first) * tokens, slots_[slot].spare});
     });
   }
@@ -54,9 +56,10 @@ class Workspace {
   const Host& host_;
   const Shape& shape_;
   const Batch& batch_;
-  const Plan plan_;
+  const int puzzles_a_job_;
+  const Split split_;
   Arena arena_;
   std::vector<Slot> slots_;
-  std::vector<MixerScratch> scratch_;
+  std::vector<typename BlockRunner<Precision>::Scratch> scratch_;
   Rotation rotation_;
 };

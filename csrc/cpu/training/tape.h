@@ -22,26 +22,27 @@ struct Normed {
   float* factors;
 };
 
+template <class Precision>
 struct MlpTape {
   Matrix in;
-  Matrix gate_up;  // a strip of gates, then one of ups, and so on
+  Operand<Precision> gate_up;  // a strip of gates, then one of ups, and so on
   Normed out;
 };
 
+template <class Precision>
 struct BlockTape {
   Matrix in;
-  Heads heads;  // these two are attention's
+  Heads heads;  // these three are attention's
   Matrix mixed;
-  MlpTape mixer;  // MLP-T's
+  SoftmaxNorms softmax;
+  MlpTape<Precision> mixer;  // MLP-T's
   Normed middle;
-  MlpTape mlp;
+  MlpTape<Precision> mlp;
 };
 
+template <class Precision>
 class Tape {
  public:
-  // The weights' gradients are summed job by job, so a job's size must not depend on the number of threads.
-  static int puzzles_a_job(int tokens) { return std::max(1, kBlockRows / tokens); }
-
   // Padding makes a job's size uneven in its puzzles, so this is the largest share that any job needs.
   static size_t floats_a_puzzle(const Shape& shape, int tokens) {
     size_t most = 0;
@@ -56,11 +57,13 @@ class Tape {
         blocks(shape.layers),
         memory_(memory) {
     Matrix in = matrix(stream.rows, shape.width);
-    for (BlockTape& block : blocks) {
+    for (auto& block : blocks) {
       block.in = in;
       if (shape.heads) {
         block.heads = Heads::allocate(*this, shape, stream.rows);
         block.mixed = matrix(stream.rows, shape.width);
+        block.softmax = {take<float>(size_t(shape.heads) * stream.rows),
+                         take<float>(size_t(shape.heads) * stream.rows)};
       } else {
         block.mixer = mlp(matrix(mixer.rows, mixer.width), mixer);
       }
@@ -74,29 +77,33 @@ class Tape {
   T* take(size_t count) {
     const size_t first = used_;
     used_ += (count + kStrip - 1) / kStrip * kStrip;
-    return memory_ ? memory_ + first : nullptr;
+    static_assert(sizeof(T) == sizeof(float));
+    return memory_ ? reinterpret_cast<T*>(memory_ + first) : nullptr;
   }
 
   const int puzzles;
   const MlpSize stream, mixer;
-  std::vector<BlockTape> blocks;
+  std::vector<BlockTape<Precision>> blocks;
 
  private:
   Matrix matrix(int rows, int columns) { return Matrix::allocate(*this, rows, columns); }
   Normed normed(MlpSize size) { return {matrix(size.rows, size.width), take<float>(size.rows)}; }
-  MlpTape mlp(Matrix in, MlpSize size) {
-    return {in, matrix(size.rows, 2 * round_up(size.inner, kStrip)), normed(size)};
+  MlpTape<Precision> mlp(Matrix in, MlpSize size) {
+    const int words = 2 * round_up(size.inner, kStrip) / Precision::kPerWord;
+    return {in, {Operand<Precision>::Words::allocate(*this, size.rows, words)}, normed(size)};
   }
 
   float* memory_;
   size_t used_ = 0;
 };
 
-// The tapes of all the jobs of a batch.
-inline std::vector<Tape> tapes_in(float* memory, const Shape& shape, const Batch& batch) {
-  std::vector<Tape> tapes;
-  const size_t each = Tape::floats_a_puzzle(shape, batch.tokens);
-  for (int first = 0, most = Tape::puzzles_a_job(batch.tokens); first < batch.puzzles; first += most) {
+// The tapes of all the jobs of a batch. Weights' gradients are summed job by job, so a job's size must not depend on
+// the number of threads.
+template <class Precision>
+std::vector<Tape<Precision>> tapes_in(float* memory, const Shape& shape, const Batch& batch) {
+  std::vector<Tape<Precision>> tapes;
+  const size_t each = Tape<Precision>::floats_a_puzzle(shape, batch.tokens);
+  for (int first = 0, most = puzzles_a_block(batch.tokens); first < batch.puzzles; first += most) {
     tapes.emplace_back(memory + first * each, shape, std::min(most, batch.puzzles - first), batch.tokens);
   }
   return tapes;

@@ -1,17 +1,32 @@
 """The backends, and the one place that chooses between them."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
+from torch import nn
 
 from ..errors import BackendError, SlowPathWarning
 from .cpu import Cpu
+from .cpu.layers import FusedLayers
 from .gpu import Cuda, Triton
 from .interface import Backend, FusedBackend, Options, Request, Sizes, Work
 from .reference import Reference
 
-__all__ = ["BACKENDS", "FUSED", "Backend", "Choice", "Options", "Request", "Sizes", "choose", "fastest_on"]
+__all__ = [
+    "BACKENDS",
+    "FUSED",
+    "Backend",
+    "Choice",
+    "Options",
+    "Request",
+    "Sizes",
+    "choose",
+    "fastest_on",
+    "layers_for",
+]
 
 FUSED: dict[str, FusedBackend] = {backend.name: backend for backend in (Cuda(), Triton(), Cpu())}
 BACKENDS: dict[str, Backend] = {**FUSED, "reference": Reference()}
@@ -29,6 +44,12 @@ def choose(request: Request, unsupported: str | None = None) -> Choice:
     is_traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
     name, reason = _choose_once(work, tuple(options), device, dtype, sizes and tuple(sizes), unsupported, is_traced)
     return Choice(name, reason)
+
+
+def layers_for(network: nn.Module, request: Request) -> Callable[[], AbstractContextManager[Any]]:
+    """A context in which the convolutions of a network in training run on the CPU engine, if that takes the request."""
+    is_taken = request.options.backend in ("auto", "cpu") and not FUSED["cpu"].obstacle(request)
+    return FusedLayers(network).standing_in if is_taken and request.dtype == torch.float32 else nullcontext
 
 
 def fastest_on(device: torch.device) -> Backend:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
@@ -23,6 +24,9 @@ class Setup(NamedTuple):
     dtype: torch.dtype  # of the activations
     compiled: Callable[[Callable[..., Any]], Callable[..., Any]]  # torch.compile, where the recipe asks for it
     survey: Callable[[], Survey]  # of the examples. It is made once, and only if it is asked for
+    layers: Callable[[], AbstractContextManager[Any]] = (
+        nullcontext  # within which convolutions run on a backend's kernels
+    )
 
 
 class Objective(Plugin):

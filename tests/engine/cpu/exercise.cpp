@@ -11,18 +11,21 @@
 
 using Floats = std::vector<float>;
 
-const Host kHost{3, nullptr, nullptr, nullptr, nullptr, nullptr};
+const Host kHost{3, 2};
+
+uint32_t state = 1;
 
 // Uniform, with this deviation, and the same on every platform. They last until the program ends.
 float* drawn(size_t count, float deviation = 1) {
   static std::deque<Floats> kept;
-  static uint32_t state = 1;
   for (float& value : kept.emplace_back(count)) {
     state = state * 1664525 + 1013904223;
     value = (float(state >> 8) * 0x1p-23f - 1) * 1.732f * deviation;
   }
   return kept.back().data();
 }
+
+std::string prefix_of(Format format) { return format == kFp32 ? "fp32/" : format == kBf16 ? "bf16/" : "int8/"; }
 
 void print(const std::string& name, const Floats& values) {
   std::printf("%s", name.c_str());
@@ -48,8 +51,9 @@ void thinker(const std::string& name, Shape shape, int puzzles, int tokens, cons
   const float *c = drawn(size), *y = drawn(size), *z = drawn(size);
 
   for (Format format : formats) {
-    const std::string prefix = (format == kFp32 ? "fp32/" : format == kBf16 ? "bf16/" : "int8/") + name;
-    PackNetwork packing{shape, format, weights.data(), nullptr};
+    const std::string prefix = prefix_of(format) + name;
+    const uint8_t in_fp32[] = {0, 0, 0, 0, 1, 0, 1, 0};  // the second block's, if there is one
+    PackNetwork packing{shape, format, weights.data(), in_fp32};
     path_fast_pack_network(&kHost, &packing);
     Floats y_out(size, NAN), z_out(size, NAN), out(size, NAN);
     const Think think{packing.packed,
@@ -72,20 +76,22 @@ void thinker(const std::string& name, Shape shape, int puzzles, int tokens, cons
     path_fast_apply(&kHost, &pass);
     path_fast_free(packing.packed);
     print(prefix + "/y", y_out), print(prefix + "/applied", out);
-  }
+    if (format == kInt8) continue;
 
-  PackNetwork packing{shape, kFp32, weights.data(), nullptr};
-  path_fast_pack_trainable(&kHost, &packing);
-  Floats out(size, NAN), c_grad(size, NAN), tape(puzzles * path_fast_tape_floats(&shape, tokens), NAN);
-  std::vector<float*> places;
-  for (Floats& grad : grads) places.push_back(grad.data());
-  const Pass forward{packing.packed, batch, 1e-5f, c, out.data(), tape.data(), nullptr};
-  const Pass backward{packing.packed, batch, 1e-5f, y, c_grad.data(), tape.data(), places.data()};
-  path_fast_forward(&kHost, &forward);
-  path_fast_backward(&kHost, &backward);
-  path_fast_free(packing.packed);
-  print("fp32/" + name + "/forward", out), print("fp32/" + name + "/gradient", c_grad);
-  for (size_t i = 0; i < grads.size(); ++i) print("fp32/" + name + "/weight" + std::to_string(i), grads[i]);
+    path_fast_pack_trainable(&kHost, &packing);
+    Floats c_grad(size, NAN), tape(puzzles * path_fast_tape_floats(&shape, format, tokens), NAN);
+    std::vector<float*> places;
+    for (Floats& grad : grads) places.push_back(grad.data());
+    const Pass forward{packing.packed, batch, 1e-5f, c, out.data(), tape.data()};
+    path_fast_forward(&kHost, &forward);
+    for (int accumulate : {0, 1}) {
+      const Pass backward{packing.packed, batch, 1e-5f, y, c_grad.data(), tape.data(), places.data(), accumulate};
+      path_fast_backward(&kHost, &backward);
+    }
+    path_fast_free(packing.packed);
+    print(prefix + "/forward", out), print(prefix + "/gradient", c_grad);
+    for (size_t i = 0; i < grads.size() && tokens > 1; ++i) print(prefix + "/weight" + std::to_string(i), grads[i]);
+  }
 }
 
 void groups(const std::string& name, GroupShape shape, int puzzles) {
@@ -126,15 +132,18 @@ void groups(const std::string& name, GroupShape shape, int puzzles) {
   print("fp32/" + name + "/runner_up", second), print("fp32/" + name + "/dead_end_and_movement", numbers);
 }
 
-Packed* filter(FilterShape shape) {
-  PackFilter packing{shape, drawn(shape.outputs * shape.inputs * shape.side * shape.side, 0.1f), nullptr};
+Packed* filter(FilterShape shape, Format format = kFp32) {
+  PackFilter packing{shape, format, drawn(shape.outputs * shape.inputs * shape.side * shape.side, 0.1f), nullptr};
   path_fast_pack_filter(&kHost, &packing);
   return packing.packed;
 }
 
+int parts_of(int pixels) { return (pixels - 1) / (kBlockSide * kMomentRows) + 1; }
+
 enum Fused { kNothing, kResnet, kEnlarged, kPooled };
 
-void conv(const std::string& name, FilterShape shape, int height, int width, Fused fused) {
+void conv(const std::string& name, FilterShape shape, int height, int width, Fused fused, Format format) {
+  state = 1;
   const int pictures = height * width < 100 ? 7 : 2, skip = fused == kResnet ? 32 : 0, pixels = height * width;
   const int upsample = fused == kEnlarged, pool = fused == kPooled;
   Source source{drawn(pictures * pixels * (shape.inputs - skip)),
@@ -151,7 +160,7 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
   const Source raw = source;
   Floats affine(pictures * 2 * shape.inputs, NAN);
   if (skip) {
-    const int parts = (pixels - 1) / (kBlockSide * kBlockSide) + 1;
+    const int parts = parts_of(pixels);
     Floats of_x(pictures * parts * 2 * source.x_channels, NAN), of_skip(pictures * parts * 2 * skip, NAN);
     const Combine x{source.x, nullptr, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data()};
     const Combine steered{source.skip, nullptr, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data()};
@@ -168,18 +177,35 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
     source.affine = affine.data();
   }
   const int down = ((height << upsample) - 1) / shape.stride + 1, across = ((width << upsample) - 1) / shape.stride + 1;
-  const int blocks = ((down - 1) / kBlockSide + 1) * ((across - 1) / kBlockSide + 1);
+  const int blocks = ((down - 1) / kMomentRows + 1) * ((across - 1) / kBlockSide + 1);
   Floats out(pictures * (down >> pool) * (across >> pool) * shape.outputs, NAN),
       moments(pictures * blocks * 2 * shape.outputs, NAN);
-  Packed *main = filter(shape), *shortcut = skip ? filter({shape.outputs, shape.inputs, 1, 1}) : nullptr;
+  Packed *main = filter(shape, format), *shortcut = skip ? filter({shape.outputs, shape.inputs, 1, 1}, format) : nullptr;
   Conv call{main, shortcut, source, raw, drawn(shape.outputs), drawn(shape.outputs)};
   call.pictures = pictures, call.height = down, call.width = across, call.out = out.data();
   if (pool) call.ending = kSiluPool;
   if (!pool) call.residual = drawn(out.size()), call.moments = moments.data();
   path_fast_conv(&kHost, &call);
   path_fast_free(main), path_fast_free(shortcut);
-  print("fp32/" + name, out);
-  if (!pool) print("fp32/" + name + "/moments", moments);
+  print(prefix_of(format) + name, out);
+  if (!pool) print(prefix_of(format) + name + "/moments", moments);
+}
+
+void layer_gradients(int pictures, int height, int width) {
+  constexpr int kInputs = 96, kOutputs = 19, kShares = 2;
+  const int pixels = height * width, parts = parts_of(pixels);
+  const Source x{drawn(pictures * pixels * kInputs), nullptr, nullptr, nullptr, height, width, kInputs};
+  const Source grad{drawn(pictures * pixels * kOutputs), nullptr, nullptr, nullptr, height, width, kOutputs};
+  Floats of_filter(kShares * kInputs * 9 * kOutputs, NAN), moments(pictures * parts * 2 * kInputs, NAN), sums = moments;
+  Floats affine(pictures * 2 * kInputs, NAN), of_norm = affine, x_grad(pictures * pixels * kInputs, NAN);
+  const FilterGradient filter{x, grad, pictures, kShares, of_filter.data()};
+  const Combine measure{x.x, nullptr, nullptr, nullptr, pictures, pixels, kInputs, 0, nullptr, moments.data()};
+  const GroupAffine norm{{moments.data(), parts, kInputs}, {}, drawn(kInputs), drawn(kInputs), pictures, pixels, 8, 1e-5f, affine.data()};
+  const NormGradient backward{norm, x.x, drawn(x_grad.size()), x_grad.data(), of_norm.data(), sums.data()};
+  path_fast_filter_gradient(&kHost, &filter);
+  path_fast_combine(&kHost, &measure), path_fast_group_affine(&kHost, &norm), path_fast_norm_gradient(&kHost, &backward);
+  const std::string name = "fp32/layers-of-" + std::to_string(pixels);
+  print(name + "/filter", of_filter), print(name + "/norm", of_norm), print(name + "/x", x_grad);
 }
 
 void classifier(const std::string& name, const std::vector<Layer>& layers, int pictures, int height, int width) {
@@ -202,7 +228,7 @@ void classifier(const std::string& name, const std::vector<Layer>& layers, int p
 // Enlarge, convolve, add a picture that all share, and attend to a linear layer of that sum's norm.
 void replay(int pictures) {
   constexpr int kSide = 3, kCode = 5, kSize = 7, kPixels = kSize * kSize, kWidth = 32, kWhole = kPixels * kWidth;
-  constexpr int kMostAPass = 2, kSecond = 3 * kWhole, kMoments = kSecond + kWhole, kAffine = kMoments + 2 * kWidth;
+  constexpr int kMostAPass = 2, kSecond = 3 * kWhole, kMoments = kSecond + kWhole, kAffine = kMoments + 4 * kWidth;
   enum { kIn, kShared, kOut };
   const Enlarge enlarge{nullptr, 0, kSide, kCode, kSize, nullptr};
   Conv conv{filter({kWidth, kCode, 3, 1})}, linear{filter({3 * kWidth, kWidth, 1, 1})};
@@ -247,14 +273,23 @@ int main(int arguments, char**) {
   groups("groups", {1, 7, 9, 16, 32, 17, 0, 0}, 4);
   groups("neighbours", {2, 15, 2, 48, 16, 3, 2, 5}, 2);
 
-  conv("thin-in", {32, 3, 3, 1}, 1, 2, kNothing);
-  conv("thin-out", {3, 32, 3, 1}, 9, 26, kNothing);
-  conv("strided", {32, 32, 3, 2}, 7, 51, kNothing);
-  conv("resnet", {32, 96, 3, 1}, 25, 27, kResnet);
-  conv("enlarged", {32, 32, 3, 1}, 3, 13, kEnlarged);
-  conv("pooled", {64, 2, 3, 1}, 7, 27, kPooled);
-  conv("small", {40, 96, 3, 1}, 5, 9, kResnet);
-  conv("five", {19, 3, 5, 1}, 25, 24, kNothing);
+  for (Format format : formats) {
+    if (format == kInt8) continue;
+    conv("thin-in", {32, 3, 3, 1}, 1, 2, kNothing, format);
+    conv("thin-out", {3, 32, 3, 1}, 9, 26, kNothing, format);
+    conv("strided", {32, 32, 3, 2}, 7, 51, kNothing, format);
+    conv("resnet", {32, 96, 3, 1}, 25, 27, kResnet, format);
+    conv("enlarged", {32, 32, 3, 1}, 3, 13, kEnlarged, format);
+    conv("pooled", {64, 2, 3, 1}, 7, 27, kPooled, format);
+    conv("small", {40, 96, 3, 1}, 5, 9, kResnet, format);
+    conv("five", {19, 3, 5, 1}, 25, 24, kNothing, format);
+    Floats mixed(2 * 149 * 32, NAN);
+    const SelfAttention attention{drawn(3 * mixed.size()), 2, 149, 32, 4, format, mixed.data()};
+    path_fast_self_attention(&kHost, &attention);
+    print(prefix_of(format) + "attention", mixed);
+  }
+
+  layer_gradients(7, 5, 6), layer_gradients(1, 27, 25);
 
   classifier("classifier",
              {{{20, 3, 5, 1}, kReluPool}, {{33, 20, 3, 1}, kRelu}, {{35, 396, 1, 1}, kRelu}, {{9, 35, 1, 1}, kPlain}},
@@ -262,8 +297,9 @@ int main(int arguments, char**) {
 
   replay(2), replay(11);
 
-  Floats mixed(2 * 49 * 32, NAN);
-  const SelfAttention attention{drawn(3 * mixed.size()), 2, 49, 32, 4, mixed.data()};
-  path_fast_self_attention(&kHost, &attention);
-  print("fp32/attention", mixed);
+  const void* buffers[] = {drawn(5000), drawn(3)};
+  const int64_t bytes[] = {20000, 11};
+  std::vector<uint64_t> hashes(2 * 3);
+  const Fingerprint fingerprint{buffers, bytes, 2, hashes.data()};
+  path_fast_fingerprint(&kHost, &fingerprint);
 }

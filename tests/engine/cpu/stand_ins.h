@@ -39,6 +39,16 @@ __attribute__((noinline)) inline __m512 vdpbf16ps(__m512 sums, __m512i left, __m
   return s.whole_floats;
 }
 
+// Denormals become zeros, and NaNs quiet.
+__attribute__((noinline)) inline __m512i vcvtne2ps2bf16(__m512 upper, __m512 lower) {
+  Row parts[] = {{__m512i(lower)}, {__m512i(upper)}}, out;
+  for (int i = 0; i < 32; ++i) {
+    const uint32_t bits = parts[i / 16].ints[i % 16], size = bits & 0x7fffffff;
+    out.halves[i] = (size < 0x800000 ? bits - size : size > 0x7f800000 ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+  return out.whole;
+}
+
 inline thread_local Row tiles[8][16];
 inline thread_local bool configured = false;
 
@@ -85,6 +95,7 @@ __attribute__((noinline)) void multiply(Row* sums, const Row* a, const Row* b) {
 #undef _tile_dpbf16ps
 #define _mm512_dpbusd_epi32 stand_in::vpdpbusd
 #define _mm512_dpbf16_ps(sums, a, b) stand_in::vdpbf16ps(sums, __m512i(a), __m512i(b))
+#define _mm512_cvtne2ps_pbh stand_in::vcvtne2ps2bf16
 #define _tile_loadconfig stand_in::configure
 #define _tile_release() (stand_in::configured = false)
 #define _tile_zero(number) std::memset(stand_in::tile(number), 0, sizeof stand_in::tiles[0])

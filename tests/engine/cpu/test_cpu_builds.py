@@ -1,12 +1,14 @@
 """Builds of csrc/cpu that the install did not make: under sanitizers, for Arm, and with stand-ins for instructions."""
 
+import copy
+import functools
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import torch
-from cpu_support import assert_follows_the_emulation
+from cpu_support import assert_as_exact, assert_follows_the_emulation, gradients, pair
 
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels.cpu import library
@@ -54,11 +56,7 @@ def assert_agree(found, installed):
     for name, values in found.items():
         precision, _, case = name.partition("/")
         error = relative_error(values, installed[f"fp32/{case}"])
-        if precision == "int8":  # a rounding that falls the other way moves all that follows it
-            assert error < 1.5 * relative_error(installed[name], installed[f"fp32/{case}"]), name
-        else:
-            assert error < {"fp32": 5e-6, "bf16": 2e-2}[precision], name
-    assert relative_error(*(each["int8/narrow/applied"] for each in (found, installed))) < 1e-5
+        assert error < {"fp32": 5e-6, "bf16": 2e-2, "int8": 4e-2}[precision], name
 
 
 def test_sanitizers_find_nothing(tmp_path, installed):
@@ -70,11 +68,13 @@ def test_sanitizers_find_nothing(tmp_path, installed):
 
 def test_neon_under_qemu(tmp_path, installed):
     require(ARM, "qemu-aarch64")
-    shared = [compiled(tmp_path, ARM, "neon", part) for part in (*PARTS[1:], "exercise")]
-    for name, processor in (("neon", "neoverse-n1"), ("neon-bf16", "max")):
-        objects, runner = [compiled(tmp_path, ARM, name, "thinker"), *shared], ["qemu-aarch64", "-cpu", processor]
-        bf16 = INSTRUCTION_SETS[name].has_bf16
-        assert_agree(results(tmp_path, [ARM, "-static"], objects, runner=runner, bf16=bf16), installed)
+    part_of, found = functools.cache(lambda name, part: compiled(tmp_path, ARM, name, part, "-O1")), {}
+    for name, processor in (("neon", "neoverse-n1"), ("neon-bf16", "max"), ("neon-i8mm", "max")):
+        own, runner = INSTRUCTION_SETS[name], ["qemu-aarch64", "-cpu", processor]
+        objects = [part_of("neon", "exercise"), *(part_of(own.builder_of(part).name, part) for part in PARTS)]
+        found[name] = results(tmp_path, [ARM, "-static"], objects, runner=runner, bf16=own.has_bf16)
+        assert_agree(found[name], installed)
+    assert all(torch.equal(values, found["neon-bf16"][name]) for name, values in found["neon-i8mm"].items())
 
 
 @pytest.mark.slow
@@ -94,9 +94,17 @@ def test_sets_that_this_processor_lacks_with_stand_ins(tmp_path, monkeypatch, na
     if base not in library.supported():
         pytest.skip("the stand-ins need AVX-512")
     command = ["g++", *lacking._replace(flags=base.flags).compiler_flags, "-O1", "-include", HERE / "stand_ins.h"]
-    subprocess.run([*command, "-shared", SOURCES / "thinker/entry.cpp", "-o", tmp_path / "stand_in.so"], check=True)
+    sources = [SOURCES / part / "entry.cpp" for part in ("thinker", "training")]
+    subprocess.run([*command, "-shared", *sources, "-o", tmp_path / "stand_in.so"], check=True)
     emulated = library.Library(lacking, tmp_path / "stand_in.so")
     monkeypatch.setattr(library, "current", lambda: emulated)
     for precision in ("int8", "bf16"):
         assert_follows_the_emulation(precision, 288, 4, 33)
         assert_follows_the_emulation(precision, 54, 3, 81)
+    for mlp_t_tokens in (None, 35):
+        (fast, plain), c = pair(54, 3, num_layers=1, mlp_t_tokens=mlp_t_tokens), torch.randn(2, 35, 54).bfloat16()
+        given, exact = torch.randn(2, 35, 11), copy.deepcopy(plain).double()
+        for each in zip(
+            gradients(fast, c, given), gradients(plain, c, given), gradients(exact, c.double(), given), strict=True
+        ):
+            assert_as_exact(*each)

@@ -40,14 +40,16 @@ def test_results_depend_on_neither_threads_nor_neighbours(threads, precision, wi
         assert torch.equal(fast(c[4:5]).state.y, alone[4:5])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("mlp_t_tokens", [None, 81])
-def test_gradients_do_not_depend_on_threads(threads, mlp_t_tokens):
-    fast, (x, given), runs = pair(mlp_t_tokens=mlp_t_tokens)[0], torch.randn(2, 5, 81, 64), []
-    network = thinker.Network(*core_of(fast.L_level, fast.rope_tables(x)))
-    for count in (1, 2, 5):
+def test_gradients_do_not_depend_on_threads(threads, mlp_t_tokens, dtype):
+    """Their number decides the size of a wave of jobs, and of a patch of a weight's gradient."""
+    fast, runs = pair(num_layers=1, l_cycles=1, mlp_t_tokens=mlp_t_tokens)[0], []
+    c, given = torch.randn(53, 81, 64, dtype=dtype, requires_grad=True), torch.randn(53, 81, 64, dtype=dtype)
+    for count in (1, 2, 7):
         threads(count)
-        out, tape = thinker.forward(library.current(), network, x)
-        runs.append([out, *thinker.backward(library.current(), network, tape, given)])
+        y = fast.think(c)[0].y
+        runs.append([y, *torch.autograd.grad(y, [c, *fast.L_level.parameters()], given)])
     assert all(torch.equal(*each) for later in runs[1:] for each in zip(runs[0], later, strict=True))
 
 
@@ -88,6 +90,31 @@ def test_no_weight_is_ever_stale(change, precision):
     CHANGES[change](ours, other)
     assert torch.equal(after := ours(c).state.y, copy.deepcopy(ours)(c).state.y)
     assert not torch.equal(after, before)
+
+
+@pytest.mark.parametrize("size", [1, 63, 64, 16_384, 16_385, 300_001])
+def test_a_fingerprint_sees_any_byte_and_their_order(instruction_set, size):
+    kernels, data = library.current(), torch.randint(256, (size,), dtype=torch.uint8)
+    found = {packed.fingerprint_of(kernels, [data])}
+    assert found == {packed.fingerprint_of(kernels, [data.clone()])}
+    for place in (places := {0, size // 2, size - 1, *torch.randint(size, (40,)).tolist()}):
+        (changed := data.clone())[place] ^= 128
+        found.add(packed.fingerprint_of(kernels, [changed]))
+    assert len(found) == 1 + len(places)
+    for step in (4, 64, 16_384):
+        if size >= 2 * step:
+            swapped = torch.cat([data[step : 2 * step], data[:step], data[2 * step :]])
+            assert packed.fingerprint_of(kernels, [swapped]) not in found
+
+
+def test_a_training_step_hashes_twice_and_its_backward_pass_has_the_weights_of_its_forward_pass():
+    fast, c = pair(h_cycles=3, l_cycles=6)[0], torch.randn(1, 9, 64, requires_grad=True)
+    with timing.recording() as recorded:
+        (usual,) = torch.autograd.grad(fast.think(c)[0].y[0, 0, 0], c)
+    y = fast.think(c)[0].y
+    fast.L_level.layers[0].mlp.down_proj.weight.data.neg_()
+    assert torch.equal(torch.autograd.grad(y[0, 0, 0], c)[0], usual)
+    assert recorded.calls["hashing the weights"] == 2
 
 
 @torch.no_grad()
@@ -187,12 +214,13 @@ def test_torch_compile_takes_both_thinkers_whole(kind, gradient):
 def test_the_fake_operators_tell_the_truth():
     fast, x = pair(num_layers=1)[0].requires_grad_(False), torch.randn(2, 9, 64)
     core = core_of(fast.L_level, fast.rope_tables(x))
-    _, tape = torch.ops.path_fast.cpu_forward(x, *core[:4])
+    forward = ([x, x, x], *core[:4], 2)
+    _, _, fingerprint, *tapes = torch.ops.path_fast.cpu_forward(*forward)
     calls = {
         "cpu_rounds": (x, x, x, None, 1, 1, None, [], [1e-5, 1.0, 0.0], *core),
         "cpu_apply": (x, *core[:4]),
-        "cpu_forward": (x, *core[:4]),
-        "cpu_backward": (x, tape.nan_to_num(), *core[:3]),
+        "cpu_forward": forward,
+        "cpu_backward": ([x, x], fingerprint, [tape.nan_to_num() for tape in tapes], *core[:3]),
     }
     for name, arguments in calls.items():
         operator = getattr(torch.ops.path_fast, name).default

@@ -4,11 +4,12 @@ import copy
 
 import pytest
 import torch
-from cpu_support import assert_as_exact, assert_follows_the_emulation, pair
+from cpu_support import assert_as_exact, assert_follows_the_emulation, gradients, pair
 
 import path_fast
 from path_fast.engine.backends.cpu.emulation import GROUP, emulated
 from path_fast.engine.self_check import relative_error
+from path_fast.kernels.cpu import library
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -37,11 +38,6 @@ def test_fp32_is_as_exact_as_pytorch(instruction_set, batch, tokens, width, head
     assert fast.last_backend == ("cpu", f"{instruction_set.name} kernels in fp32")
 
 
-def gradients(thinker, c, given):
-    c = c.clone().requires_grad_()
-    return torch.autograd.grad(thinker(c).logits, [c, *thinker.parameters()], given.to(c.dtype))
-
-
 @pytest.mark.parametrize(("batch", "tokens", "width", "heads", "settings"), [*SIZES[:6], *SIZES[7:]])
 def test_gradients_are_as_exact_as_pytorchs(instruction_set, batch, tokens, width, heads, settings):
     (fast, plain), c = pair(width, heads, l_cycles=1, **settings), torch.randn(batch, tokens, width)
@@ -50,6 +46,36 @@ def test_gradients_are_as_exact_as_pytorchs(instruction_set, batch, tokens, widt
     for each in zip(*runs, strict=True):
         assert_as_exact(*each)
     assert fast.last_backend.name == "cpu"
+
+
+@pytest.mark.parametrize(("batch", "tokens", "width", "heads", "settings"), [*SIZES[:6], *SIZES[7:]])
+def test_gradients_in_bf16_are_as_exact_as_pytorchs(batch, tokens, width, heads, settings):
+    """PyTorch is slow in bf16 on a processor without it, so these have one block."""
+    (fast, plain), c = pair(width, heads, l_cycles=2, num_layers=1, **settings), torch.randn(batch, tokens, width)
+    c, given, exact = c.bfloat16(), torch.randn(batch, tokens, 11).bfloat16(), copy.deepcopy(plain).double()
+    runs = (gradients(fast, c, given), gradients(plain, c, given), gradients(exact, c.double(), given))
+    for each in zip(*runs, strict=True):
+        assert_as_exact(*each)
+    if library.current().instruction_set.has_bf16:
+        assert relative_error(runs[0][1], runs[2][1]) > 1e-3  # a weight's, which is stored in fp32
+
+
+@pytest.mark.parametrize("part", ["y", "z"])
+def test_a_loss_on_one_part_of_the_state(part):
+    (fast, plain), c = pair(l_cycles=3, num_layers=1), torch.randn(2, 9, 64, requires_grad=True)
+    ours, theirs = (
+        torch.autograd.grad(getattr(model.think(c)[0], part).sin().sum(), [c, *model.L_level.parameters()])
+        for model in (fast, plain)
+    )
+    assert max(map(relative_error, ours, theirs)) < 1e-5
+
+
+@pytest.mark.parametrize("rising", [True, False])
+@torch.no_grad()
+def test_scores_that_grow_or_shrink_from_one_block_of_keys_to_the_next(instruction_set, rising):
+    (fast, plain), c = pair(32, 2, num_layers=1, l_cycles=1, rope=None), torch.randn(1, 401, 32)
+    c *= torch.linspace(*(0.1, 6)[:: 1 if rising else -1], 401)[:, None]
+    assert_as_exact(fast(c).state.z, plain(c).state.z, plain(c.double()).state.z)
 
 
 @pytest.mark.parametrize("mlp_t_tokens", [None, 100])
@@ -85,7 +111,7 @@ def test_narrow_formats_follow_their_emulation(instruction_set, precision, width
 
 @pytest.mark.parametrize("filled", [GROUP, 6, 2])
 @torch.no_grad()
-def test_no_16_bit_sum_overflows_when_weights_and_activations_line_up(instruction_set, filled):
+def test_no_16_bit_sum_overflows_when_weights_and_activations_line_up(instruction_set, filled, monkeypatch):
     """The worst case for the bound of Cauchy and Schwarz, and with few numbers for the saturation of a pair."""
     fast, plain = pair(GROUP, 2, num_layers=1, l_cycles=1)
     pattern = torch.randn(GROUP).sign() * (torch.arange(GROUP) < filled)
@@ -93,7 +119,10 @@ def test_no_16_bit_sum_overflows_when_weights_and_activations_line_up(instructio
         model.L_level.layers[0].self_attn.qkv_proj.weight[:] = pattern / filled
         model.L_level.layers[0].self_attn.qkv_proj.weight[::2] *= -1
     c = torch.stack([pattern, -pattern])[:, None].expand(-1, 3, -1)
-    fast.precision, plain.L_level, start = "int8", emulated(plain.L_level, "int8"), (0 * c, 0 * c)
+    monkeypatch.setattr(
+        "path_fast.engine.backends.cpu.precision.ALLOWED_ERROR", float("inf")
+    )  # or such weights would stay in fp32
+    fast.precision, plain.L_level, start = "int8", emulated(plain.L_level, "int8", instruction_set), (0 * c, 0 * c)
     assert relative_error(fast(c, start).state.z, plain(c, start).state.z) < 1e-2
 
 
@@ -127,18 +156,22 @@ def test_noise_is_gaussian_follows_the_seed_and_is_new_in_every_update(instructi
     assert (shares - torch.linspace(0, 1, len(shares))).abs().max() < 0.008  # Kolmogorov's test, at 0.1%
 
 
-def test_a_small_model_learns_as_it_does_on_the_reference():
+@pytest.mark.parametrize(("dtype", "allowed"), [(torch.float32, 0.01), (torch.bfloat16, 0.03)])
+@pytest.mark.parametrize("mlp_t", [False, True])
+def test_a_small_model_learns_as_it_does_on_the_reference(dtype, allowed, mlp_t):
     tokens, curves = torch.randint(11, (30, 8, 16)), []
+    sizes = {"hidden_size": 64, "num_heads": 4, "h_cycles": 2, "l_cycles": 1, "n_sup": 1, "mlp_t": mlp_t}
     for backend in ("cpu", "reference"):
         torch.manual_seed(0)
-        model = path_fast.TRM(11, 16, hidden_size=64, num_heads=4, h_cycles=2, l_cycles=1, n_sup=1, backend=backend)
+        model = path_fast.TRM(11, 16, **sizes, backend=backend)
         optimizer, losses = torch.optim.AdamW(model.parameters(), lr=3e-3, fused=True), []
         for batch in tokens:
-            losses.append(torch.nn.functional.cross_entropy(model(batch).logits.mT, (batch + 1) % 11))
+            with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+                losses.append(torch.nn.functional.cross_entropy(model(batch).logits.mT, (batch + 1) % 11))
             optimizer.zero_grad()
             losses[-1].backward()
             optimizer.step()
         assert model.thinker.last_backend.name == backend
         curves.append(torch.stack(losses).detach())
     assert curves[0][-1] < 0.25 * curves[0][0]
-    torch.testing.assert_close(*curves, rtol=1e-2, atol=0)
+    torch.testing.assert_close(*curves, rtol=allowed, atol=0)

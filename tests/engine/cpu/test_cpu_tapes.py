@@ -16,7 +16,7 @@ import path_fast
 from path_fast.engine.backends.cpu import replays
 from path_fast.engine.canvas import GUIDED, NULL, Canvas
 from path_fast.engine.self_check import relative_error
-from path_fast.kernels.cpu import library, tape, timing
+from path_fast.kernels.cpu import cores, library, tape, timing
 from path_fast.kernels.cpu.painter import PainterKernels
 
 pytestmark = pytest.mark.usefixtures("poisoned")
@@ -73,7 +73,7 @@ def test_one_tape_serves_other_batches_and_timesteps(name, calls):
     tapes, given = dict(replays.replays_of(pipe)._prepared.tapes), inputs(pipe, 5)
     calls.clear()
     assert_exact(pipe, fused(pipe, *given, t=7), *given, t=7)
-    assert calls == ["replay"] * 3
+    assert [name for name in calls if name != "fingerprint"] == ["replay"] * 3
     assert replays.replays_of(pipe)._prepared.tapes == tapes
 
 
@@ -194,3 +194,38 @@ def test_ctrl_c_ends_a_replay():
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     assert not out.any()
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_narrow_painter_is_as_exact_as_pytorchs(name, dtype):
+    """In float32 it is `precision` that asks for bf16."""
+    pipe, has_bf16 = loaded(name), library.current().instruction_set.has_bf16
+    if dtype == torch.float32:
+        pipe.run_on("cpu", precision="int8")
+    parts, narrow = (pipe.steering.adapter, pipe.painter), torch.bfloat16 if dtype == torch.float32 else dtype
+    for part in (pipe.steering, pipe.painter):
+        nn.Module.to(part, dtype)
+    given = [each.to(dtype) for each in inputs(pipe, 2)]
+    plain, exact = (
+        step(
+            Canvas(None, *(nn.Module.to(copy.deepcopy(part), own) for part in parts)), *(each.to(own) for each in given)
+        )
+        for own in (narrow, torch.float64)
+    )
+    ours = fused(pipe, *given)
+    assert pipe.last_backend.reason.endswith("bf16" if has_bf16 and narrow == torch.bfloat16 else "fp32")
+    assert ours.dtype == dtype
+    assert relative_error(ours, exact) < 2 * relative_error(plain, exact)
+    with timing.recording():  # call by call
+        assert torch.equal(fused(pipe, *given), ours)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_step_is_the_same_however_finely_it_is_split(precision):
+    pipe = loaded("maze-mini").run_on("cpu", precision=precision)
+    given = inputs(pipe, 3)
+    usual = fused(pipe, *given)
+    for threads in (1, 7, 64):
+        with cores.traced(threads):
+            assert torch.equal(fused(pipe, *given), usual)

@@ -18,8 +18,9 @@ from ...errors import SlowPathWarning
 from ...ranges import span
 from ...session import Heads, Session
 from ..interface import FusedBackend, Options, Request
-from . import group_ops, ops, replays, sessions
+from . import group_ops, ops, replays, sessions, training_ops
 from .canvas import CpuCanvas
+from .precision import precision_for
 
 _LIMITS = painter_limits.Limits(
     PainterKernels.takes_width, PainterKernels.takes_width, "widths that are multiples of 32", math.inf
@@ -32,6 +33,12 @@ def _tuned_instruction_set() -> str | None:
 
 
 library.tuned_choice = _tuned_instruction_set
+
+
+def _precision_of_painter(kernels: library.Library, options: Options, dtype: torch.dtype) -> str:
+    """Its narrowest is bf16, which `precision="int8"` allows too. A stored model's default is for its Thinker alone."""
+    is_narrow = options.precision != "fp32" and (options.precision is not None or dtype == torch.bfloat16)
+    return "bf16" if is_narrow and kernels.instruction_set.has_bf16 else "fp32"
 
 
 class Cpu(FusedBackend):
@@ -56,8 +63,12 @@ class Cpu(FusedBackend):
             warnings.warn(
                 f"path_fast is running {kernels.name}: {kernels.missing_faster}", SlowPathWarning, stacklevel=2
             )
-        asked = request.options.precision_on_cpu() if request.work == "think" else "fp32"
-        return f"{kernels.name} kernels in {ops.precision_for(kernels, asked, request.dtype)}"
+        precisions = {
+            "think": precision_for(kernels, request.options.precision_on_cpu(), request.dtype),
+            "groups": "fp32",
+            "paint": _precision_of_painter(kernels, request.options, request.dtype),
+        }
+        return f"{kernels.name} kernels in {precisions[request.work]}"
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
         if thinker.groups:
@@ -74,12 +85,19 @@ class Cpu(FusedBackend):
     def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
         if thinker.groups:
             return group_ops.last_round(thinker, c, state, l_cycles)
-        return super().last_round(thinker, c, state, l_cycles, options)
+        core = core_of(thinker.L_level, thinker.rope_tables(c))
+        is_trm = (
+            thinker.H_level is None and not thinker.one_step_gradient and (core.step_size, core.noise_scale) == (1, 0)
+        )
+        if not is_trm or any(part.requires_grad for part in state):
+            return super().last_round(thinker, c, state, l_cycles, options)
+        with span("round"):
+            return training_ops.a_round(c, state, l_cycles, core)
 
     def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
         x = state + injection
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *core.weights)):
-            h, _ = ops.forward(x, core.weights, core.cos, core.sin, core.eps)
+            h = training_ops.call(x, core)
         else:
             h = ops.apply(x, core.weights, core.cos, core.sin, core.eps)
         if core.step_size != 1:
@@ -90,12 +108,15 @@ class Cpu(FusedBackend):
         return sessions.open_session(thinker, like, heads, options.precision_on_cpu())
 
     def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
-        if plain.dtype != torch.float32:
-            return dict.fromkeys(PARTS, f"the CPU's Painter takes float32, not {plain.dtype}")
-        return painter_limits.obstacles(plain, _LIMITS)
+        found = painter_limits.obstacles(plain, _LIMITS)
+        causes = (cause for part, cause in found.items() if cause and not part.startswith("encoder"))
+        if plain.dtype != torch.float32 and (cause := next(causes, None)):
+            return dict.fromkeys(PARTS, f"in {plain.dtype} the CPU's Painter is fused whole or not at all, and {cause}")
+        return found
 
     def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
-        return nullcontext(CpuCanvas(plain, library.current(), _LIMITS, replays.replays_of(owner)))
+        precision = _precision_of_painter(kernels := library.current(), options, plain.dtype)
+        return nullcontext(CpuCanvas(plain, kernels, precision, _LIMITS, replays.replays_of(owner)))
 
     def release(self, owner: Any) -> None:
         replays.release(owner)

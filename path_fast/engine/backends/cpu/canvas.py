@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ....kernels.cpu import timing
+from ....kernels.cpu import cores, timing
 from ....kernels.cpu.library import Library
+from ....kernels.cpu.packed import as_floats, floats
 from ....kernels.cpu.painter import PainterKernels
 from ....kernels.cpu.tape import Recorder, Tape
 from ....reference.adapter import Controls
@@ -27,13 +28,16 @@ PIXELS_ON_TAPE, PIXELS_WITHOUT = 10_500, 21_000
 
 
 class CpuCanvas(Canvas):
-    """It reads the weights when it first needs them, and takes them to stand while it is open."""
+    """It reads the weights when it first needs them, and takes them to stand while it is open.
 
-    def __init__(self, plain: Canvas, library: Library, limits: Limits, replays: Replays) -> None:
+    Whatever their dtype, the pictures between its kernels are in fp32.
+    """
+
+    def __init__(self, plain: Canvas, library: Library, precision: str, limits: Limits, replays: Replays) -> None:
         require_one_dtype(plain)
         super().__init__(plain.encoder, plain.adapter, plain.unet, hint=plain.hint)
-        self._library, self._limits, self._replays = library, limits, replays
-        self._kernels, self._obstacles = PainterKernels(library), obstacles(plain, limits)
+        self._library, self._precision, self._limits, self._replays = library, precision, limits, replays
+        self._kernels, self._obstacles = PainterKernels(library, precision), obstacles(plain, limits)
         self._prepared: Prepared | None = None
 
     def unsteered(self) -> Canvas:
@@ -59,7 +63,7 @@ class CpuCanvas(Canvas):
     def steer(self, branch: int, logits: Tensor) -> None:
         adapter, controls = self.adapter, self._controls.get(branch)
         if controls is None or len(controls.mid) != len(logits):
-            controls = fused_steering.empty_controls(adapter, len(logits), self.unet.conv_in.weight)
+            controls = fused_steering.empty_controls(adapter, len(logits), floats(0))
         self._controls[branch] = controls
 
         def walk(kernels: PainterKernels, code: Tensor, *flat: Tensor) -> list[Tensor]:
@@ -78,7 +82,7 @@ class CpuCanvas(Canvas):
 
     def _code(self, logits: Tensor) -> Tensor:
         """The adapter's, channels last."""
-        return self.adapter.code(logits).permute(0, 2, 3, 1).contiguous()
+        return as_floats(self.adapter.code(logits).permute(0, 2, 3, 1))
 
     def predict(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
         """One copy each way both cuts the patches and moves the channels last."""
@@ -120,16 +124,16 @@ class CpuCanvas(Canvas):
 
         if not branches:
             return []
-        given = [x_t.permute(0, 2, 3, 1).contiguous(), self._time_terms(t)]
+        given = [as_floats(x_t.permute(0, 2, 3, 1)), self._time_terms(t)]
         given += [control for controls in branches for control in (*controls.skips, controls.mid)]
-        return [each.permute(0, 3, 1, 2) for each in self._replay("paint", walk, given)]
+        return [each.permute(0, 3, 1, 2).to(x_t.dtype) for each in self._replay("paint", walk, given)]
 
     @torch.no_grad()
     def _time_terms(self, t: Tensor) -> Tensor:
         """In one row: each resnet's bias, and then the adapter's term."""
         if (terms := self._weights().time_terms.get(key := t.item())) is None:
             kept, biases = self._weights(again=True).time_terms, map(Time.at(self.unet, t).bias_of, self._resnets())
-            terms = kept.keep(key, torch.cat([*biases, self.adapter.timestep_mlp(t)], dim=1))
+            terms = kept.keep(key, torch.cat([*biases, self.adapter.timestep_mlp(t)], dim=1).float())
         return terms
 
     def _resnets(self) -> list[Any]:
@@ -155,14 +159,14 @@ class CpuCanvas(Canvas):
     def _weights(self, again: bool = False) -> Prepared:
         """Whoever adds to it looks `again`: later canvases must not find the work of weights that changed meanwhile."""
         if again or self._prepared is None:
-            self._prepared = self._replays.prepared(self._library, self.adapter, self.unet)
+            self._prepared = self._replays.prepared(self._library, self._precision, self.adapter, self.unet)
         return self._prepared
 
     def _pictures_in(self, pixels: int) -> int:
         return max(1, pixels // self.adapter.image_size**2 // self.adapter.patch)
 
     def _passes(self, batch: int) -> list[slice]:
-        size = torch.get_num_threads() * self._pictures_in(PIXELS_WITHOUT)
+        size = cores.threads() * self._pictures_in(PIXELS_WITHOUT)
         return [slice(first, first + size) for first in range(0, batch, size)]
 
 

@@ -23,8 +23,8 @@ def checked(precision: str) -> library.Library:
             probe = Network(_WIDTH, _HEADS, num_layers=1, expansion=1)
         _fill(probe)
         x, rope = noise(1, _TOKENS, _WIDTH, like=_LIKE), rope_tables(_TOKENS, _WIDTH // _HEADS, _LIKE.device)
-        fused = thinker.apply(kernels, precision, thinker.Network(weights_of(probe), *rope), x)
-        return fused, emulated(probe, precision)(x, 0, rope), probe(x.double(), 0, rope)
+        fused = thinker.apply(kernels, thinker.Network(weights_of(probe), *rope).packed(kernels, x, precision), x)
+        return fused, emulated(probe, precision, kernels.instruction_set)(x, 0, rope), probe(x.double(), 0, rope)
 
     check_once(f"Thinker ({kernels.name}, {precision})", kernels, _LIKE, run)
     return kernels

@@ -19,7 +19,9 @@ def classify_codes(encoder: CodeEncoder, cells: Tensor) -> Tensor:
     if not all(map(_keeps_size, convs)):
         return encoder.classify(cells)
     layers = [Layer(conv, pool=conv is not convs[-1]) for conv in convs]
-    return classify(library.current(), [*layers, Layer(encoder.hidden), Layer(encoder.head, relu=False)], cells)
+    return classify(library.current(), [*layers, Layer(encoder.hidden), Layer(encoder.head, relu=False)], cells).to(
+        cells.dtype
+    )
 
 
 def layers_of(network: nn.Sequential) -> list[Layer] | None:

@@ -5,42 +5,66 @@ csrc/cpu/precision.h gives the reasons for the limits.
 
 import copy
 import functools
+import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ....reference.blocks import Network
+from ....kernels.cpu.instruction_sets import InstructionSet
+from ....reference.blocks import Attention, Network, Rope, rotate
 
-ACTIVATION_LIMIT, WEIGHT_LIMIT, NORM_LIMIT = 127, 63, 177
+LIMIT, SHORT_WEIGHT_LIMIT, NORM_LIMIT = 127, 63, 177
 GROUP = 128  # inputs whose products share two 16-bit sums
 SLICE = 512  # units of the MLP that share a scale
 
-
-def in_int8(rows: Tensor, limit: int) -> Tensor:
-    """Each row as integers times one scale. A sum takes every other pair of a group's numbers."""
-    squares = F.pad(rows.square(), (0, -rows.shape[-1] % GROUP)).unflatten(-1, (-1, GROUP // 4, 2, 2))
-    largest_norm = squares.sum((-3, -1)).amax((-2, -1)).sqrt()
-    scale = torch.maximum(rows.abs().amax(-1) / limit, largest_norm / NORM_LIMIT).clamp_min(1e-18)[..., None]
-    return (rows / scale).round() * scale
+Rounding = Callable[[Tensor], Tensor]
 
 
-def rounded(rows: Tensor, precision: str, limit: int, span: int) -> Tensor:
-    if precision == "bf16":
-        return rows.bfloat16().to(rows.dtype)
-    return torch.cat([in_int8(part, limit) for part in rows.split(span, -1)], -1)
+def in_int8(rows: Tensor, limit: int, short_sums: bool) -> Tensor:
+    """Each row as integers times one scale. A short sum takes every other pair of a group's numbers."""
+    scale = rows.abs().amax(-1).div(limit).clamp_min(1e-18)
+    if short_sums:
+        squares = F.pad(rows.square(), (0, -rows.shape[-1] % GROUP)).unflatten(-1, (-1, GROUP // 4, 2, 2))
+        scale = scale.maximum(squares.sum((-3, -1)).amax((-2, -1)).sqrt() / NORM_LIMIT)
+    return (rows / scale[..., None]).round() * scale[..., None]
 
 
-def emulated(network: Network, precision: str) -> Network:
-    """A copy that rounds both operands of each product with a weight. Attention itself and MLP-T stay in fp32."""
+def in_bf16(values: Tensor) -> Tensor:
+    return values.bfloat16().to(values.dtype)
+
+
+def emulated(network: Network, precision: str, kernels: InstructionSet) -> Network:
+    """A copy that rounds both operands of each product. Attention and MLP-T take bf16 for int8, if the set has it."""
     network = copy.deepcopy(network)
+    if precision == "fp32":
+        return network
     for name, layer in network.named_modules():
-        if precision != "fp32" and name.endswith("_proj") and ".mlp_t." not in name:
+        if isinstance(layer, Attention) and kernels.has_bf16:
+            layer.forward = functools.partial(_attention_in_bf16, layer)  # type: ignore[method-assign]
+        elif name.endswith("_proj") and precision == "int8" and ".mlp_t." not in name:
             span = SLICE if name.endswith("down_proj") else layer.weight.shape[1]
-            layer.weight.data = rounded(layer.weight.data, precision, WEIGHT_LIMIT, span)
-            layer.register_forward_pre_hook(functools.partial(_round_input, precision, span))
+            rounded = functools.partial(_sliced_in_int8, span, kernels.short_sums)
+            _round(layer, rounded(SHORT_WEIGHT_LIMIT if kernels.short_sums else LIMIT), rounded(LIMIT))
+        elif name.endswith("_proj") and kernels.has_bf16:
+            _round(layer, in_bf16, in_bf16)
     return network
 
 
-def _round_input(precision: str, span: int, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return rounded(inputs[0], precision, ACTIVATION_LIMIT, span)
+def _sliced_in_int8(span: int, short_sums: bool, limit: int) -> Rounding:
+    return lambda rows: torch.cat([in_int8(part, limit, short_sums) for part in rows.split(span, -1)], -1)
+
+
+def _round(layer: nn.Module, weights: Rounding, inputs: Rounding) -> None:
+    layer.weight.data = weights(layer.weight.data)
+    layer.register_forward_pre_hook(lambda _, given: inputs(given[0]))
+
+
+def _attention_in_bf16(layer: Attention, h: Tensor, rope: Rope) -> Tensor:
+    """For one block of keys. Over more, the kernel rounds each weight beside the largest score so far."""
+    q, k, v = layer.qkv_proj(h).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
+    q, k, v = (in_bf16(each).transpose(1, 2) for each in (rotate(q, rope), rotate(k, rope), v))
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    weights = (scores - scores.amax(-1, keepdim=True)).exp()
+    return layer.o_proj((in_bf16(weights) @ v / weights.sum(-1, keepdim=True)).transpose(1, 2).flatten(2))

@@ -1,9 +1,9 @@
-"""The CPU engine's passes as `torch.library` operators, which `torch.compile` takes whole.
+"""The CPU engine's passes without a gradient as `torch.library` operators, which `torch.compile` takes whole.
 
 Weights are packed, and kernels checked on first use, inside an operator: when it runs, and not while it is traced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -12,14 +12,10 @@ from torch import Tensor
 from ....kernels.cpu import library, thinker
 from ....kernels.cpu.thinker import Network
 from .check import checked
+from .precision import packed_for, precision_for
 
 Result = TypeVar("Result")
 _LIBRARY = torch.library.Library("path_fast", "FRAGMENT")
-
-
-def precision_for(kernels: library.Library, asked: str | None, dtype: torch.dtype) -> str:
-    """Unless one is asked for, compute follows the input's dtype as far as the processor does."""
-    return asked or ("bf16" if dtype == torch.bfloat16 and kernels.instruction_set.has_bf16 else "fp32")
 
 
 def plain_operator(name: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
@@ -53,14 +49,12 @@ def rounds(
 ) -> tuple[Tensor, Tensor]:
     """Rounds without a gradient. y has weights of its own or none, and an eps, a step size and a noise scale."""
     precision = precision_for(library.current(), precision, c.dtype)
-    y_eps, y_step_size, y_noise_scale = y_rule
-    of_z, of_y = (
-        Network(weights, cos, sin, eps, step_size, noise_scale),
-        Network(y_weights or weights, cos, sin, y_eps, y_step_size, y_noise_scale),
-    )
-    return thinker.think(
-        checked(precision), precision, of_z, of_y, c, (y, z), count, l_cycles, 0 if seed is None else int(seed)
-    )
+    kernels, (y_eps, y_step_size, y_noise_scale) = checked(precision), y_rule
+    of_z = packed_for(kernels, Network(weights, cos, sin, eps, step_size, noise_scale), c, precision)
+    of_y = of_z._replace(eps=y_eps, step_size=y_step_size, noise_scale=y_noise_scale)
+    if y_weights:
+        of_y = packed_for(kernels, of_y._replace(weights=y_weights), c, precision)
+    return thinker.think(kernels, of_z, of_y, c, (y, z), count, l_cycles, 0 if seed is None else int(seed))
 
 
 @torch.library.register_fake("path_fast::cpu_rounds")
@@ -72,50 +66,10 @@ def _(c: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 def apply(x: Tensor, weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float) -> Tensor:
     """The blocks of one network on x = state + injection."""
     precision = precision_for(library.current(), None, x.dtype)
-    return thinker.apply(checked(precision), precision, Network(weights, cos, sin, eps), x)
+    kernels = checked(precision)
+    return thinker.apply(kernels, packed_for(kernels, Network(weights, cos, sin, eps), x, precision), x)
 
 
 @torch.library.register_fake("path_fast::cpu_apply")
 def _(x: Tensor, *_: Any) -> Tensor:
     return x.new_empty(x.shape)
-
-
-@torch.library.custom_op("path_fast::cpu_forward", mutates_args=(), device_types="cpu")
-def forward(
-    x: Tensor, weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float
-) -> tuple[Tensor, Tensor]:
-    """The same with a gradient: the result, and the tape."""
-    return thinker.forward(checked("fp32"), Network(weights, cos, sin, eps), x)
-
-
-@forward.register_fake
-def _(x: Tensor, weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
-    return x.new_empty(x.shape), thinker.empty_tape(library.current(), Network(weights, cos, sin), x)
-
-
-@torch.library.custom_op("path_fast::cpu_backward", mutates_args=(), device_types="cpu")
-def _backward(
-    grad: Tensor, tape: Tensor, weights: list[Tensor], cos: Tensor | None, sin: Tensor | None
-) -> list[Tensor]:
-    return thinker.backward(library.current(), Network(weights, cos, sin), tape, grad)
-
-
-@_backward.register_fake
-def _(grad: Tensor, tape: Tensor, weights: list[Tensor], *_: Any) -> list[Tensor]:
-    return [tensor.new_empty(tensor.shape) for tensor in (grad, *weights)]
-
-
-def _keep(ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
-    (_x, weights, cos, sin, _eps), (_result, tape) = inputs, output
-    ctx.save_for_backward(tape, cos, sin, *weights)
-    ctx.mark_non_differentiable(tape)
-    ctx.set_materialize_grads(False)  # or autograd would fill a gradient with zeros for the tape
-
-
-def _differentiate(ctx: Any, grad: Tensor, _: None) -> tuple[Any, ...]:
-    tape, cos, sin, *weights = ctx.saved_tensors
-    x_grad, *weight_grads = _backward(grad, tape, weights, cos, sin)
-    return x_grad, weight_grads, None, None, None
-
-
-forward.register_autograd(_differentiate, setup_context=_keep)

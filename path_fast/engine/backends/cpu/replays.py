@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from ....kernels.cpu.library import Library
-from ....kernels.cpu.packed import digest_of
+from ....kernels.cpu.packed import fingerprint_of
 from ....kernels.cpu.painter import PainterKernels
 from ....kernels.cpu.tape import Scratch
 from ...canvas import modules_of, parameters_of
@@ -31,8 +31,8 @@ class Bounded(dict[Hashable, Any]):
 class Prepared:
     """Valid for one state of the weights."""
 
-    def __init__(self, library: Library, state: object) -> None:
-        self.library, self.kernels, self.state = library, PainterKernels(library), state
+    def __init__(self, library: Library, precision: str, state: object) -> None:
+        self.library, self.kernels, self.state = library, PainterKernels(library, precision), state
         self.tapes, self.time_terms = Bounded(16), Bounded(1024)
 
 
@@ -41,15 +41,15 @@ class Replays:
         self.scratch = Scratch()
         self._prepared: Prepared | None = None
 
-    def prepared(self, library: Library, *parts: nn.Module) -> Prepared:
+    def prepared(self, library: Library, precision: str, *parts: nn.Module) -> Prepared:
         """For the weights as they are now. It reads them all."""
         modules = modules_of(*parts)
         weights = parameters_of(modules)
         settings = [vars(module)[name] for module in modules for name in _SETTINGS if name in vars(module)]
-        state = (library, modules, settings, [*map(id, weights)], digest_of(weights))
+        state = (library, precision, modules, settings, [*map(id, weights)], fingerprint_of(library, weights))
         found = self._prepared
         if found is None or found.state != state:
-            self._prepared = found = Prepared(library, state)
+            self._prepared = found = Prepared(library, precision, state)
         return found
 
 

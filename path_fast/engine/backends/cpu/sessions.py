@@ -15,7 +15,7 @@ from ...core import core_of, draw_seed, group_network_of
 from ...ranges import span
 from ...session import Heads, Readout, Session
 from .check import checked, checked_for_groups
-from .ops import precision_for
+from .precision import packed_for, precision_for
 
 
 def open_session(model: Thinker, like: Tensor, heads: Heads, precision: str | None) -> Session:
@@ -28,25 +28,16 @@ def open_session(model: Thinker, like: Tensor, heads: Heads, precision: str | No
 class _Packed(Session):
     def __init__(self, model: Thinker, like: Tensor, heads: Heads, precision: str | None) -> None:
         super().__init__(model, like, heads)
-        self._precision = precision_for(library.current(), precision, like.dtype)
-        self._library, self._lm_head, self._l_cycles = (
-            checked(self._precision),
-            copy.deepcopy(model.lm_head),
-            model.l_cycles,
-        )
-        self._cores = [
-            core_of(each, model.rope_tables(like)) for each in (model.L_level, model.H_level or model.L_level)
-        ]
-        networks = (thinker.Network(*core) for core in self._cores)
-        self._networks = [
-            each._replace(kept=each.packed_for(self._library, like, self._precision)) for each in networks
-        ]
+        self._library = checked(precision := precision_for(library.current(), precision, like.dtype))
+        self._lm_head, self._l_cycles = copy.deepcopy(model.lm_head), model.l_cycles
+        self._cores = [core_of(each, model.rope_tables(like)) for each in (model.L_level, model.H_level) if each]
+        self._networks = [packed_for(self._library, thinker.Network(*core), like, precision) for core in self._cores]
 
     def _think(self, c: Tensor, state: State, rounds: int) -> tuple[Tensor, State]:
-        (of_z, of_y), seed = self._networks, draw_seed(c, *self._cores)
+        of_z, of_y, seed = self._networks[0], self._networks[-1], draw_seed(c, *self._cores)
         depth = (rounds, self._l_cycles, 0 if seed is None else int(seed))
         with span("think"):
-            y, z = thinker.think(self._library, self._precision, of_z, of_y, c, state, *depth)
+            y, z = thinker.think(self._library, of_z, of_y, c, state, *depth)
         return self._lm_head(y), State(y, z)
 
 
