@@ -163,14 +163,18 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     for file, option in (("test_curves.py", "--curves"), ("test_breadth.py", "--breadth-curves")):
         if any(file in report.nodeid for report in terminalreporter.stats.get("passed", ())):
             terminalreporter.line(f"Curves are in {config.getoption(option)}, and their figure is beside it.")
-    for work, text in results.tables(_cpu_rows):
-        terminalreporter.section(f"{work}; {records.cpu()}")
-        terminalreporter.line(text.replace("**", ""))
+    if _cpu_rows:
+        terminalreporter.section(records.cpu())
+        terminalreporter.line(results.summary(_cpu_rows))
     if _cpu_rows and (path := config.getoption("--cpu-results")):
         earlier = json.loads(path.read_text()) if path.exists() else {}
         kept = results.by_work(earlier["milliseconds"] if earlier.get("device") == records.cpu() else [])
         rows = [row for work in (kept | results.by_work(_cpu_rows)).values() for row in work.values()]
-        peers = {name: version(name) for name in ("onnxruntime", "openvino", "nncf") if find_spec(name)}
+        peers = {
+            name: version(name)
+            for name in ("onnxruntime", "openvino", "nncf", "torchao", "zentorch")
+            if find_spec(name)
+        }
         records.write(path, "milliseconds", rows, device=records.cpu(), **peers)
     if not _rows:
         return

@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "bench" / "results", ROOT / "docs"
 OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with the savings"
 MODELS = ("think", "Painter step", "training step", "whole training step", "solve")
-LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf")
+LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf", "torchao", "zentorch")
 EXTREME = "extreme-test.csv"
 SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
 _RULE_MARKS = ("read_right", "puzzle_accuracy")
@@ -113,17 +113,35 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
     ]
 
 
-def cpu_speed_sections(speed: Results, accuracy: Results) -> list[str]:
+def cpu_speed_sections(found: dict[str, Results]) -> list[str]:
+    """A section for each kind of processor, the latest first."""
+    names = sorted((name for name in found if name.startswith("speed-cpu-")), key=lambda name: found[name]["date"])
+    sections = ["## Speed on a CPU"]
+    for name in reversed(names):
+        sections += [f"### {Path(name).stem.removeprefix('speed-cpu-')}", _source(found[name], name)]
+        for work, table in cpu_results.tables(found[name]["milliseconds"]):
+            sections += [f"#### {work}", table, *["![The waterfall](waterfall.png)"] * (work == "waterfall")]
+            if work == "waterfall":
+                _draw_waterfall(found[name], found["accuracy-cpu.json"])
+    return sections
+
+
+def _draw_waterfall(speed: Results, accuracy: Results) -> None:
     tuning = {row["trial"]: row for row in accuracy["trials"] if row["puzzles"] == "tuning"}
     shown = {name: f"{row['solved']} of {row['count']} solved" for name, row in tuning.items()}
     shown = defaultdict(lambda: "accuracy not measured", shown | {"default": shown[SHIPPED_DEFAULT]})
     cpu_results.draw_waterfall(_by_work(speed)["waterfall"], shown, speed["device"], DOCS / "waterfall.png")
-    return [*race_sections(speed, "speed-cpu.json", "Speed on a CPU"), "![The waterfall](waterfall.png)"]
 
 
-def race_sections(speed: Results, name: str, title: str) -> list[str]:
-    tables = (text for work, table in cpu_results.tables(speed["milliseconds"]) for text in (f"### {work}", table))
-    return [f"## {title}", _source(speed, name), *tables]
+def sweep_sections(results: Results, name: str) -> list[str]:
+    rows = results["rows"]
+    about = f"The median of {len(rows)} shapes is {rows[len(rows) // 2]['speed']}×, and these are the worst."
+    return ["## Beside a model's own PyTorch", f"{about} {_source(results, name)}", _rows_as_they_are(rows[:6])]
+
+
+def scaling_sections(results: Results, name: str) -> list[str]:
+    about = "**A simulation.** Each cell is the efficiency of the whole call, and in brackets that of the engine alone."
+    return ["## More cores, simulated", f"{about} {_source(results, name)}", _rows_as_they_are(results["rows"])]
 
 
 def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
@@ -313,8 +331,7 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
 def main() -> None:
     found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
     sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](../bench/README.md) gives the method."]
-    sections += race_sections(found["speed-solver.json"], "speed-solver.json", "Speed of the solver")
-    sections += cpu_speed_sections(found["speed-cpu.json"], found["accuracy-cpu.json"])
+    sections += cpu_speed_sections(found)
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))
         draw(speed, found.get("accuracy-gpu.json"), DOCS / "speed.png")
@@ -324,6 +341,8 @@ def main() -> None:
         if name in found:
             sections += accuracy_sections(found[name], name, where)
     writers = {
+        "sweep": sweep_sections,
+        "scaling": scaling_sections,
         "typed": typed_sections,
         "rules": rule_sections,
         "curves": curve_sections,

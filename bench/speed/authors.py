@@ -13,11 +13,21 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from path_fast import reference
+from path_fast._world import World
 from path_fast.reference import State, painter
-from path_fast.tasks import Dice
+from path_fast.store.record import Record
+from path_fast.tasks import Data, Dice
+from path_fast.training.fitting import Material
 from path_fast.training.loop import Run
 from path_fast.training.objectives._noise import Noise, Noiser
 from path_fast.training.objectives.pixels import worth_going_on
+from path_fast.training.recipe import load_recipe
+
+
+def run_of(batch: int, device: torch.device, smoke: bool = False) -> Run:
+    sizes = [f"stages.thinker.batch={batch}", "stages.thinker.accumulate=1", "task.train_size=16", "task.test_size=1"]
+    recipe, data = load_recipe("sudoku-extreme", sizes, smoke), Data(synthetic=True)
+    return Run(recipe, Record(recipe=recipe.table()), data, Material.of(recipe, data, device), World(device))
 
 
 class AuthorsStep:

@@ -1,4 +1,5 @@
-// The library's C interface. kernels/cpu/api.py mirrors these types. All tensors are contiguous, and in fp32.
+// The library's C interface. kernels/cpu/api.py mirrors these types. All tensors are contiguous, and in fp32
+// unless they are pictures.
 #pragma once
 
 #include <cstdint>
@@ -169,6 +170,7 @@ EXPORT Status path_fast_group_advance(const Host*, const GroupAdvance*);
 
 // The Painter. Pictures are channels last, with a multiple of 32 channels. Only a convolution with stride 1 takes any
 // other number: as its outputs, or as inputs that have no skip and no norm. A side of 5 takes neither of those.
+// They are stored in the format of the call, or of its filter: fp32 or bf16.
 
 constexpr int kBlockSide = 24, kMomentRows = 4;  // a convolution gives moments for parts of at most 24 × 4 pixels
 
@@ -178,14 +180,14 @@ struct FilterShape {
 
 struct PackFilter {
   FilterShape shape;
-  Format format;  // fp32 or bf16. A filter of up to three inputs, or of side 5, stays in fp32
+  Format format;  // with up to three inputs, or a side of 5, it multiplies in fp32 all the same
   const float* weight;
   Packed* packed;  // the result
 };
 
 // Stands for silu(concat(x, skip + control) × scale + shift), or without `affine` for the concatenation.
 struct Source {
-  const float *x, *skip, *control;
+  const void *x, *skip, *control;
   const float* affine;  // (pictures, 2, channels): the scales, then the shifts
   int height, width, x_channels, skip_channels;
   int control_step;  // 0 if all pictures share one control, else 1
@@ -200,18 +202,24 @@ enum Ending : int { kPlain, kRelu, kReluPool, kSiluPool };
 struct Conv {
   const Packed *filter, *shortcut;
   Source source, shortcut_source;
-  const float *bias, *extra_bias, *residual;
+  const float *bias, *extra_bias;
+  const void* residual;
   int pictures, height, width;  // of the result, before any pooling
   Ending ending;
-  float *out, *moments;  // the latter (pictures, parts, 2, channels), or null
+  void* out;
+  float* moments;  // (pictures, parts, 2, channels), or null
 };
 
 // out = silu(values × scale + shift) + addend, or without `affine` values + bias + addend. Those two and `out` may be
 // null.
 struct Combine {
-  const float *values, *affine, *bias, *addend;
+  const void* values;
+  const float *affine, *bias;
+  const void* addend;
   int pictures, pixels, channels, addend_step;
-  float *out, *moments;  // the latter has a part for each kBlockSide × kMomentRows pixels
+  void* out;
+  float* moments;  // with a part for each kBlockSide × kMomentRows pixels
+  Format format;
 };
 
 struct Moments {
@@ -246,9 +254,10 @@ struct FilterGradient {
 
 // Bilinearly, as PyTorch does without `align_corners`. It takes any number of channels.
 struct Enlarge {
-  const float* in;
+  const void* in;
   int pictures, side, channels, new_side;
-  float* out;
+  void* out;
+  Format format;
 };
 
 // A small network of convolutions with stride 1. One of side 1 is a linear layer on all of the picture before it.
@@ -272,10 +281,10 @@ struct Classify {
 };
 
 struct SelfAttention {
-  const float* qkv;  // (pictures, tokens, 3, width)
+  const void* qkv;  // (pictures, tokens, 3, width)
   int pictures, tokens, width, heads;
   Format format;
-  float* out;  // (pictures, tokens, width)
+  void* out;  // (pictures, tokens, width)
 };
 
 // A recorded call. Its `pictures`, and the pointers that its links name, are filled in for each pass.
@@ -286,7 +295,7 @@ constexpr int kInScratch = -1;
 struct Link {
   int field;       // the pointer's place in the arguments, in bytes
   int buffer;      // an index into the replay's buffers, or kInScratch
-  int64_t offset;  // in floats. In the scratch memory it counts once for each picture of a pass
+  int64_t offset;  // in bytes. In the scratch memory it counts once for each picture of a pass
 };
 
 struct Step {
@@ -297,8 +306,8 @@ struct Step {
 };
 
 struct Buffer {
-  float* data;
-  int64_t step;  // floats from one picture's to the next; 0 if all share it
+  char* data;
+  int64_t step;  // bytes from one picture's to the next; 0 if all share it
 };
 
 struct Replay {
@@ -306,8 +315,8 @@ struct Replay {
   int step_count;
   const Buffer* buffers;
   int pictures, most_a_pass;
-  float* scratch;  // `scratch_floats` for each of min(pictures, threads × most_a_pass)
-  int64_t scratch_floats;
+  char* scratch;  // `scratch_bytes` for each of min(pictures, threads × most_a_pass)
+  int64_t scratch_bytes;
 };
 
 EXPORT Status path_fast_pack_filter(const Host*, PackFilter*);

@@ -80,12 +80,16 @@ class Attention : AttentionProducts<Precision> {
   }
 
   // They serve every later `run`.
-  void take(const Head& keys, const Head& values) const { keys.to_operand(keys_), values.to_stack(values_); }
+  template <class Number>
+  void take(const HeadOf<Number>& keys, const HeadOf<Number>& values) const {
+    keys.to_operand(keys_), values.to_stack(values_);
+  }
 
   // For at most kStrip queries.
-  void run(const Head& queries, const Head& mixed, SoftmaxNorms norms = {}) const {
+  template <class Number>
+  void run(const HeadOf<Number>& queries, const HeadOf<Number>& mixed, SoftmaxNorms norms = {}) const {
     alignas(64) float peaks[kStrip], inverse_sums[kStrip];
-    queries.to_strip<Precision>(queries_);
+    queries.template to_strip<Precision>(queries_);
     with_vectors_for(queries.rows(), [&](auto vectors) { attend<vectors>(peaks, inverse_sums); });
     mixed.from_strip(mixed_, inverse_sums);
     if (!norms.peaks) return;

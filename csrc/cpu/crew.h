@@ -73,13 +73,6 @@ class Crew {
     }
   }
 
-  template <class Work>
-  static int64_t nanoseconds_of(Work work) {
-    const Clock::time_point start = Clock::now();
-    work();
-    return std::chrono::nanoseconds(Clock::now() - start).count();
-  }
-
   const Host& host;
 
  private:

@@ -3,22 +3,23 @@
 
 #include "precision.h"
 
-class Head {
+template <class Number>
+class HeadOf {
  public:
-  Head(Matrix matrix, Range rows, Range columns) : Head(matrix.data, kStrip, matrix.stride, rows, columns) {}
+  HeadOf(Matrix matrix, Range rows, Range columns) : HeadOf(matrix.data, kStrip, matrix.stride, rows, columns) {}
 
   // Of a tensor that is stored row by row.
-  Head(const float* data, size_t pitch, Range rows, Range columns)
-      : Head(const_cast<float*>(data), pitch, kStrip, rows, columns) {}
+  HeadOf(const Number* data, size_t pitch, Range rows, Range columns)
+      : HeadOf(const_cast<Number*>(data), pitch, kStrip, rows, columns) {}
 
   int rows() const { return rows_; }
   int size() const { return columns_.size(); }
-  Head of_rows(Range some) const { return {data_, pitch_, stride_, some, columns_}; }
+  HeadOf of_rows(Range some) const { return {data_, pitch_, stride_, some, columns_}; }
 
   // One vector of each row. Lanes past the head read as zeros, and are not written.
   class Lanes {
    public:
-    INLINE Lanes(const Head& head, int first) : pitch_(head.pitch_), count_(std::min(kLanes, head.size() - first)) {
+    INLINE Lanes(const HeadOf& head, int first) : pitch_(head.pitch_), count_(std::min(kLanes, head.size() - first)) {
       const int column = head.columns_.first + (count_ > 0 ? first : 0);
       in_strip_ = std::min(count_, kStrip - column % kStrip);
       here_ = head.data_ + column / kStrip * head.stride_ + column % kStrip;
@@ -26,23 +27,23 @@ class Head {
     }
 
     INLINE Floats read(size_t row) const {
-      const float* from = here_ + row * pitch_;
+      const Number* from = here_ + row * pitch_;
       if (__builtin_expect(in_strip_ == kLanes, true)) return load(from);
       Floats x = load_up_to(from, in_strip_);
       for (int lane = in_strip_; lane < count_; ++lane)
-        x = kLaneNumbers == lane ? splat(from[onward_ + lane - in_strip_]) : x;
+        x = kLaneNumbers == lane ? splat(load_first(from + onward_ + lane - in_strip_, 1)[0]) : x;
       return x;
     }
 
     INLINE void write(size_t row, Floats x) const {
-      float* to = here_ + row * pitch_;
+      Number* to = here_ + row * pitch_;
       if (__builtin_expect(in_strip_ == kLanes, true)) return store(to, x);
       store_up_to(to, in_strip_, x);
-      for (int lane = in_strip_; lane < count_; ++lane) to[onward_ + lane - in_strip_] = x[lane];
+      for (int lane = in_strip_; lane < count_; ++lane) store_first(to + onward_ + lane - in_strip_, 1, splat(x[lane]));
     }
 
    private:
-    float* here_;
+    Number* here_;
     size_t pitch_, onward_;  // the latter to the start of the next strip
     int count_, in_strip_;
   };
@@ -110,11 +111,13 @@ class Head {
   }
 
  private:
-  Head(float* data, size_t pitch, size_t stride, Range rows, Range columns)
+  HeadOf(Number* data, size_t pitch, size_t stride, Range rows, Range columns)
       : data_(data + rows.first * pitch), pitch_(pitch), stride_(stride), rows_(rows.size()), columns_(columns) {}
 
-  float* data_;
+  Number* data_;
   size_t pitch_, stride_;  // from row to row, and from strip to strip
   int rows_;
   Range columns_;
 };
+
+using Head = HeadOf<float>;

@@ -3,11 +3,13 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <new>
+#include <thread>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -58,7 +60,7 @@ class Arena {
   ~Arena() {
     if (!mapping_) return;
     guard(mapping_->data, mapping_->size, false);
-    if (life_ == kPassing && mapping_->size <= kMostKept) kept() = std::move(mapping_);
+    if (life_ == kPassing && mapping_->size <= most_kept()) kept() = std::move(mapping_);
   }
 
   // Calls `lay_out` twice: first to add up what it takes, and then with memory to give, which may hold anything.
@@ -82,7 +84,10 @@ class Arena {
   }
 
  private:
-  static constexpr size_t kMostKept = 64 << 20;
+  static size_t most_kept() {
+    static const size_t bytes = std::max(2u, std::thread::hardware_concurrency()) * (size_t{32} << 20);
+    return bytes;
+  }
 
   static std::unique_ptr<Mapping>& kept() {
     thread_local std::unique_ptr<Mapping> mapping;

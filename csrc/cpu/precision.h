@@ -42,7 +42,8 @@ struct Operand {
   INLINE void read(Range rows, int column, float* tile) const {
     const auto* from = at(rows.first, column);
     for (int row = rows.size(); row > 0; --row, tile += kStrip, from += kWidth) {
-      UNROLLED for (int i = 0; i < kStrip; i += kLanes) store(tile + i, Precision::widened(from + i / kPerWord));
+      const auto* numbers = reinterpret_cast<const typename Precision::Number*>(from);
+      UNROLLED for (int i = 0; i < kStrip; i += kLanes) store(tile + i, load(numbers + i));
     }
   }
 };
@@ -74,6 +75,7 @@ struct Stack {
 };
 
 struct Fp32 {
+  using Number = float;
   using Word = float;
   using Unscaled = Fp32;  // the format of products between activations, and of MLP-T
   static constexpr Format kFormat = kFp32;
@@ -89,7 +91,6 @@ struct Fp32 {
   static INLINE Floats stacked(Part part) {
     return part(0);
   }
-  static INLINE Floats widened(const float* words) { return load(words); }
 };
 
 struct Narrow {
@@ -105,6 +106,7 @@ struct Narrow {
 #ifdef HAS_BF16
 
 struct Bf16 : Narrow {
+  using Number = Half;
   using Unscaled = Bf16;
   static constexpr Format kFormat = kBf16;
   static constexpr int kPerWord = 2;
@@ -119,13 +121,9 @@ struct Bf16 : Narrow {
     const Halves both = Halves(joined(part));
     return Ints(shuffle<Alternate>(both, both));
   }
-  static INLINE Floats widened(const int32_t* words) {
-    return Floats(__builtin_convertvector(load<HalfAsMany>(words), Bits) << 16);
-  }
 
  private:
   using Halves = uint16_t __attribute__((vector_size(sizeof(Floats))));
-  using HalfAsMany = uint16_t __attribute__((vector_size(sizeof(Floats) / 2)));
 
   struct Alternate {
     static constexpr int source(int half) { return half / 2 + half % 2 * kLanes; }

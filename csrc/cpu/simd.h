@@ -41,12 +41,19 @@ INLINE void store(void* to, Vector vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+#ifdef HAS_BF16
+INLINE Floats load(const Half* from) { return load_first(from, kLanes); }
+INLINE void store(Half* to, Floats vector) { store_first(to, kLanes, vector); }
+#endif
+
 // For the end of a row that has `count` numbers left. Lanes past it are zeros, and are not stored.
-INLINE Floats load_up_to(const float* from, int count) {
+template <class Number>
+INLINE Floats load_up_to(const Number* from, int count) {
   return count >= kLanes ? load(from) : count > 0 ? load_first(from, count) : Floats{};
 }
 
-INLINE void store_up_to(float* to, int count, Floats vector) {
+template <class Number>
+INLINE void store_up_to(Number* to, int count, Floats vector) {
   count >= kLanes ? store(to, vector) : count > 0 ? store_first(to, count, vector) : void();
 }
 

@@ -74,17 +74,17 @@ class Team {
   const int seats;
 
  private:
+  using Clock = Crew::Clock;
   using Task = void (*)(void* work, int task, int next);
 
   void run_phase(Stage stage, int tasks, Task task, void* work) {
-    const auto take_tasks = [&] {
-      if (shared_) return take_shared(tasks, task, work);
-      for (int i = 0; i < tasks && !cancelled(); ++i) task(work, i, i + 1 < tasks ? i + 1 : kNone);
-    };
-    if (crew_.host.nanoseconds && stage != kNested) {
-      __atomic_fetch_add(crew_.host.nanoseconds + stage, Crew::nanoseconds_of(take_tasks), __ATOMIC_RELAXED);
-    } else {
-      take_tasks();
+    const bool is_timed = crew_.host.nanoseconds && stage != kNested;
+    const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point{};
+    if (shared_) take_shared(tasks, task, work);
+    for (int i = 0; !shared_ && i < tasks && !cancelled(); ++i) task(work, i, i + 1 < tasks ? i + 1 : kNone);
+    if (is_timed) {
+      const int64_t elapsed = std::chrono::nanoseconds(Clock::now() - start).count();
+      __atomic_fetch_add(crew_.host.nanoseconds + stage, elapsed, __ATOMIC_RELAXED);
     }
     passed_ += tasks;
     crew_.poll();
@@ -94,27 +94,30 @@ class Team {
   bool is_done(int64_t tasks) const { return shared_->done.load(std::memory_order_acquire) >= tasks; }
 
   void take_shared(int tasks, Task task, void* work) {
-    Trace* const trace = crew_.host.trace;
     for (int turn = 0; turn < seats && !is_done(passed_ + tasks); ++turn) {
       const int seat = (seat_ + turn) % seats;
       const Range share = Range{0, tasks}.part(seat, seats);
       int finished = 0;
       for (int i; !cancelled() && (i = shared_->seats[seat].take(share, passed_)) != kNone; ++finished) {
-        const auto run = [&] { task(work, i, i + 1 < share.end ? i + 1 : kNone); };
-        if (!trace) {
-          run();
-        } else if (const int64_t time = Crew::nanoseconds_of(run); trace->count++ < trace->room) {
-          trace->tasks[trace->count - 1] = {trace->regions, shared_->job, passed_, seats, time};
-        }
+        task(work, i, i + 1 < share.end ? i + 1 : kNone);
+        if (crew_.host.trace) note(*crew_.host.trace);
       }
       if (finished) shared_->done += finished;
     }
+  }
+
+  // A task's time includes all that lies between it and the one before.
+  void note(Trace& trace) {
+    const Clock::time_point before = std::exchange(noted_, Clock::now());
+    const int64_t time = std::chrono::nanoseconds(noted_ - before).count();
+    if (trace.count++ < trace.room) trace.tasks[trace.count - 1] = {trace.regions, shared_->job, passed_, seats, time};
   }
 
   Crew& crew_;
   Progress* shared_;
   const int seat_;
   int64_t passed_ = 0;
+  Clock::time_point noted_ = crew_.host.trace ? Clock::now() : Clock::time_point{};
 };
 
 // Runs independent jobs, `work(team, job, slot)`. A job has a slot of memory to itself, and no two run in one at once.

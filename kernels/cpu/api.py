@@ -10,6 +10,7 @@ from torch import Tensor
 
 DONE, INTERRUPTED, OUT_OF_MEMORY = range(3)
 FORMATS = ("fp32", "bf16", "int8")
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 STAGES = (
     "QKV",
     "attention",
@@ -34,8 +35,9 @@ def _fields(**kinds: Any) -> list[tuple[str, Any]]:
     return list(kinds.items())
 
 
-def address(tensor: Tensor) -> int:
-    if not (tensor.is_cpu and tensor.dtype == torch.float32 and tensor.is_contiguous()):
+def address(tensor: Tensor, is_picture: bool = False) -> int:
+    is_known = tensor.dtype == torch.float32 or (is_picture and tensor.dtype == torch.bfloat16)
+    if not (is_known and tensor.is_cpu and tensor.is_contiguous()):
         raise TypeError(f"the CPU kernels take contiguous float32 tensors, not {tensor.dtype} on {tensor.device}")
     return tensor.data_ptr()
 
@@ -47,6 +49,8 @@ def check_depth(rounds: int, l_cycles: int) -> None:
 
 class Struct(ctypes.Structure):
     """A field takes a tensor or a list of them in place of a pointer. They live for as long as the struct does."""
+
+    has_pictures = False  # which may be in bfloat16
 
     def __init__(self, *args: Any, **named: Any) -> None:
         self._given = (args, named)
@@ -61,11 +65,10 @@ class Struct(ctypes.Structure):
             elif isinstance(value, Tensor | c_void_p):
                 yield getattr(type(self), name).offset, value
 
-    @staticmethod
-    def _raw(value: Any) -> Any:
+    def _raw(self, value: Any) -> Any:
         if isinstance(value, list):
             return ctypes.cast((c_void_p * len(value))(*map(address, value)), c_void_p)
-        return address(value) if isinstance(value, Tensor) else value
+        return address(value, self.has_pictures) if isinstance(value, Tensor) else value
 
 
 class TaskTime(ctypes.Structure):
@@ -178,6 +181,7 @@ class PackFilter(Struct):
 
 
 class Source(Struct):
+    has_pictures = True
     _fields_ = _fields(
         x=c_void_p,
         skip=c_void_p,
@@ -194,6 +198,7 @@ class Source(Struct):
 
 
 class Conv(Struct):
+    has_pictures = True
     _fields_ = _fields(
         filter=c_void_p,
         shortcut=c_void_p,
@@ -212,6 +217,7 @@ class Conv(Struct):
 
 
 class Combine(Struct):
+    has_pictures = True
     _fields_ = _fields(
         values=c_void_p,
         affine=c_void_p,
@@ -223,6 +229,7 @@ class Combine(Struct):
         addend_step=c_int,
         out=c_void_p,
         moments=c_void_p,
+        format=c_int,
     )
 
 
@@ -255,7 +262,10 @@ class FilterGradient(Struct):
 
 
 class Enlarge(Struct):
-    _fields_ = _fields(given=c_void_p, pictures=c_int, side=c_int, channels=c_int, new_side=c_int, out=c_void_p)
+    has_pictures = True
+    _fields_ = _fields(
+        given=c_void_p, pictures=c_int, side=c_int, channels=c_int, new_side=c_int, out=c_void_p, format=c_int
+    )
 
 
 class Layer(Struct):
@@ -271,6 +281,7 @@ class Classify(Struct):
 
 
 class SelfAttention(Struct):
+    has_pictures = True
     _fields_ = _fields(qkv=c_void_p, pictures=c_int, tokens=c_int, width=c_int, heads=c_int, format=c_int, out=c_void_p)
 
 
@@ -294,5 +305,5 @@ class Replay(Struct):
         pictures=c_int,
         most_a_pass=c_int,
         scratch=c_void_p,
-        scratch_floats=c_int64,
+        scratch_bytes=c_int64,
     )

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from . import api
 from .library import Library
-from .packed import as_floats, cached, floats, pack
+from .packed import as_floats, cached, empty, pack
 
 
 class Layer(NamedTuple):
@@ -38,7 +38,7 @@ def classify(library: Library, layers: Sequence[Layer], pictures: Tensor) -> Ten
     weights = [tensor for layer in layers for tensor in layer.tensors()]
     variant = tuple((layer.ending, layer.norm and layer.norm.eps) for layer in layers)
     classifier = cached(library, weights, variant, lambda: pack(library, "pack_classifier", _packing(layers)))
-    out = floats(batch, len(layers[-1].module.weight))
+    out = empty(batch, len(layers[-1].module.weight))
     arguments = api.Classify(classifier, as_floats(pictures.permute(0, 2, 3, 1)), batch, height, width, out)
     library.call("classify", arguments, {"reading cells": batch * flops})
     return out

@@ -76,7 +76,7 @@ tracing = _tracing.get
 
 
 @contextmanager
-def traced(threads: int, room: int = 1 << 21) -> Iterator[Tracing]:
+def traced(threads: int, room: int = 1 << 20) -> Iterator[Tracing]:
     token = _tracing.set(started := Tracing(threads, room))
     try:
         yield started

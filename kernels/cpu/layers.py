@@ -6,7 +6,7 @@ from torch import Tensor
 
 from . import api
 from .library import Library
-from .packed import Packed, as_floats, cached, floats, pack
+from .packed import Packed, as_floats, cached, empty, pack
 
 _MOST_SHARES, _BLOCKS_A_SHARE = (
     32,
@@ -32,7 +32,7 @@ def filter_gradient(library: Library, x: Tensor, grad: Tensor) -> Tensor:
     batch, height, width, inputs = x.shape
     blocks = batch * math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
     shares = min(_MOST_SHARES, math.ceil(batch * height * width / api.BLOCK_SIDE**2 / _BLOCKS_A_SHARE), blocks)
-    out = floats(shares, inputs, 3, 3, grad.shape[3])
+    out = empty(shares, inputs, 3, 3, grad.shape[3])
     arguments = api.FilterGradient(_source(x), _source(grad), batch, shares, out)
     library.call("filter_gradient", arguments, {"a filter's gradient": 18 * inputs * grad.numel()})
     return out.sum(0).permute(3, 0, 1, 2)
@@ -44,11 +44,11 @@ def norm_silu(
     """silu(GroupNorm(x)), and for the backward pass its moments and its scales and shifts."""
     batch, height, width, channels = x.shape
     parts = math.ceil(height * width / (api.BLOCK_SIDE * api.MOMENT_ROWS))
-    out, affine, moments = floats(*x.shape), floats(batch, 2, channels), floats(batch, parts, 2, channels)
+    out, affine, moments = empty(*x.shape), empty(batch, 2, channels), empty(batch, parts, 2, channels)
     sizes, stage = (batch, height * width, channels, 0), {"GroupNorm and SiLU": 0}
     library.call("combine", api.Combine(x, None, None, None, *sizes, None, moments), stage)
     library.call("group_affine", _norm(x, moments, weight, bias, groups, eps, affine), stage)
-    library.call("combine", api.Combine(x, affine, None, None, *sizes, out, floats(*moments.shape)), stage)
+    library.call("combine", api.Combine(x, affine, None, None, *sizes, out, empty(*moments.shape)), stage)
     return out, moments, affine
 
 
@@ -56,9 +56,9 @@ def norm_silu_backward(
     library: Library, grad: Tensor, x: Tensor, weight: Tensor, groups: int, eps: float, moments: Tensor, affine: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, the weight and the bias."""
-    x_grad, each = floats(*x.shape), floats(*affine.shape)
+    x_grad, each = empty(*x.shape), empty(*affine.shape)
     norm = _norm(x, moments, weight, None, groups, eps, affine)
-    arguments = api.NormGradient(norm, x, grad, x_grad, each, floats(*moments.shape))
+    arguments = api.NormGradient(norm, x, grad, x_grad, each, empty(*moments.shape))
     library.call("norm_gradient", arguments, {"GroupNorm and SiLU": 0})
     weight_grad, bias_grad = each.sum(0)
     return x_grad, weight_grad, bias_grad
@@ -78,7 +78,7 @@ def _conv(
     library: Library, x: Tensor, packed: Packed, shape: tuple[int, ...], bias: Tensor | None, residual: Tensor | None
 ) -> Tensor:
     (batch, height, width, channels), (outputs, inputs, side, _) = x.shape, shape
-    out = floats(batch, height, width, outputs)
+    out = empty(batch, height, width, outputs)
     if channels != inputs or (residual is not None and residual.shape != out.shape):
         raise ValueError(
             f"a convolution from {inputs} to {outputs} channels does not fit {tuple(x.shape)} or its residual"

@@ -73,5 +73,5 @@ def as_floats(tensor: Tensor) -> Tensor:
     return tensor.float().contiguous()
 
 
-def floats(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
+def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu")

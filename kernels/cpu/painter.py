@@ -1,4 +1,4 @@
-"""Launchers of csrc/cpu/painter. Pictures are contiguous (batch, height, width, channels), in fp32."""
+"""Launchers of csrc/cpu/painter. Pictures are contiguous (batch, height, width, channels)."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from path_fast.kernels.pictures import Features, Joined, Shortcut, per_image
 
 from . import api
 from .library import Library
-from .packed import Packed, as_floats, cached, floats, pack
+from .packed import Packed, as_floats, cached, empty, pack
 from .tape import Recorder
 
 CHANNEL_MULTIPLE = 32
@@ -23,14 +23,15 @@ Kept = TypeVar("Kept")
 class PainterKernels:
     """The CPU's answer to `engine.fused_unet.Kernels`, which describes each method.
 
-    In bf16 the products round both their operands. It reads each weight once, so changed weights need a new one. No
-    method computes anything in PyTorch on a picture that is channels last and in fp32, which a tape would miss.
+    Its pictures are stored in its precision, and so are the operands of their products. It reads each weight once, so
+    changed weights need a new one. No method computes anything in PyTorch on a picture that is `stored` already, which
+    a tape would miss.
     """
 
     def __init__(self, library: Library, precision: str = "fp32") -> None:
-        self._library, self._format = library, api.FORMATS.index(precision)
+        self._library, self._format, self.dtype = library, api.FORMATS.index(precision), api.DTYPES[precision]
         self._call: Callable[[str, api.Struct, dict[str, float]], None] = library.call
-        self._empty: Callable[..., Tensor] = floats
+        self._empty: Callable[..., Tensor] = empty
         self._kept: dict[Hashable, Any] = {}
 
     def onto(self, recorder: Recorder) -> "PainterKernels":
@@ -42,6 +43,9 @@ class PainterKernels:
     @staticmethod
     def takes_width(channels: int) -> bool:
         return channels % CHANNEL_MULTIPLE == 0
+
+    def stored(self, picture: Tensor) -> Tensor:
+        return picture.to(self.dtype).contiguous()
 
     def conv(
         self,
@@ -72,12 +76,14 @@ class PainterKernels:
         return h.to(picture.dtype)
 
     def enlarge(self, code: Tensor, size: int) -> Tensor:
-        code = as_floats(code.permute(0, 2, 3, 1))
+        code = self.stored(code.permute(0, 2, 3, 1))
         batch, side, _, channels = code.shape
         if side == size:
             return code
-        out = self._empty(batch, size, size, channels)
-        self._call("enlarge", api.Enlarge(code, batch, side, channels, size, out), {"enlarging the code": 0})
+        out = self._empty(batch, size, size, channels, dtype=self.dtype)
+        self._call(
+            "enlarge", api.Enlarge(code, batch, side, channels, size, out, self._format), {"enlarging the code": 0}
+        )
         return out
 
     def tap(
@@ -99,7 +105,7 @@ class PainterKernels:
 
     def complete(self, values: Tensor, bias: Tensor, *, addend: Tensor) -> Features:
         _check_bias(bias, values.shape[3])
-        out = self._empty(*values.shape)
+        out = self._empty(*values.shape, dtype=self.dtype)
         return Features(out, self._combine(values, addend, out, bias=as_floats(bias)))
 
     def group_affine(self, norm: nn.GroupNorm, pixels: int, x_moments: Tensor, skip_moments: Tensor | None) -> Tensor:
@@ -116,8 +122,8 @@ class PainterKernels:
 
     def attention(self, qkv: Tensor) -> Tensor:
         batch, tokens, _, heads, head_dim = qkv.shape
-        out = self._empty(batch, tokens, heads * head_dim)
-        arguments = api.SelfAttention(qkv, batch, tokens, heads * head_dim, heads, self._format, out)
+        out = self._empty(batch, tokens, heads * head_dim, dtype=self.dtype)
+        arguments = api.SelfAttention(self.stored(qkv), batch, tokens, heads * head_dim, heads, self._format, out)
         self._call("self_attention", arguments, {"the Painter's attention": 4 * tokens * out.numel()})
         return out
 
@@ -144,7 +150,10 @@ class PainterKernels:
         if shape.side not in ((1, 3, 5) if affine is None and source.skip is None else (1, 3)):
             raise ValueError(f"there is no kernel for this convolution of side {shape.side}")
         height, width = (math.ceil((side << upsample) / stride) for side in sides)
-        out = self._empty(batch, height >> pool, width >> pool, shape.outputs) if out is None else out
+        if out is None:
+            out = self._empty(batch, height >> pool, width >> pool, shape.outputs, dtype=self.dtype)
+        elif out.dtype != self.dtype:
+            raise TypeError(f"kernels in {self.dtype} cannot write a picture in {out.dtype}")
         parts = math.ceil(height / api.MOMENT_ROWS) * math.ceil(width / api.BLOCK_SIDE)
         moments = self._empty(batch, parts, 2, shape.outputs)
         if extra_bias is not None:
@@ -153,10 +162,19 @@ class PainterKernels:
         arguments = api.Conv(
             self._filter(weights, stride),
             shortcut and self._filter([shortcut.weight], 1),
-            _source(source, affine, upsample, linear),
-            _source(shortcut.source) if shortcut else api.Source(),
+            self._source(source, affine, upsample, linear),
+            self._source(shortcut.source) if shortcut else api.Source(),
             self._copy([layer.bias for layer in layers]),
-            *(extra_bias, residual, batch, height, width, api.SILU_POOL if pool else api.PLAIN, out, moments),
+            *(
+                extra_bias,
+                self._stored_or_none(residual),
+                batch,
+                height,
+                width,
+                api.SILU_POOL if pool else api.PLAIN,
+                out,
+                moments,
+            ),
         )
         count = sum(map(Tensor.numel, weights)) + (shortcut.weight.numel() if shortcut else 0)
         stage = f"conv {shape.side}×{shape.side}, {shape.inputs} to {shape.outputs}, at {height}"
@@ -175,10 +193,26 @@ class PainterKernels:
         _check_addend(values, addend)
         moments = self._empty(batch, math.ceil(height * width / (api.BLOCK_SIDE * api.MOMENT_ROWS)), 2, channels)
         arguments = api.Combine(
-            values, affine, bias, addend, batch, height * width, channels, per_image(addend), out, moments
+            *(self.stored(values), affine, bias, self._stored_or_none(addend)),
+            *(batch, height * width, channels, per_image(addend), out, moments, self._format),
         )
         self._call("combine", arguments, {"sums and moments": 0})
         return moments
+
+    def _source(
+        self, source: Joined, affine: Tensor | None = None, upsample: bool = False, linear: bool = False
+    ) -> api.Source:
+        if source.skip is not None:
+            if source.skip.shape[:3] != source.x.shape[:3]:
+                raise ValueError(f"a skip of {tuple(source.skip.shape)} cannot join {tuple(source.x.shape)}")
+            _check_addend(source.skip, source.control)
+        x, skip, control = map(self._stored_or_none, source)
+        return api.Source(
+            x, skip, control, affine, *source.x.shape[1:], source.skip_channels, per_image(control), upsample, linear
+        )
+
+    def _stored_or_none(self, picture: Tensor | None) -> Tensor | None:
+        return None if picture is None else self.stored(picture)
 
     def _filter(self, weights: list[Tensor], stride: int) -> Packed:
         def make() -> Packed:
@@ -203,17 +237,6 @@ class PainterKernels:
 def _filter_shape(weights: Sequence[Tensor], stride: int) -> api.FilterShape:
     _, inputs, side, *_ = (*weights[0].shape, 1)
     return api.FilterShape(sum(weight.shape[0] for weight in weights), inputs, side, stride)
-
-
-def _source(source: Joined, affine: Tensor | None = None, upsample: bool = False, linear: bool = False) -> api.Source:
-    if source.skip is not None:
-        if source.skip.shape[:3] != source.x.shape[:3]:
-            raise ValueError(f"a skip of {tuple(source.skip.shape)} cannot join {tuple(source.x.shape)}")
-        _check_addend(source.skip, source.control)
-    x, skip, control = (None if picture is None else as_floats(picture) for picture in source)
-    return api.Source(
-        x, skip, control, affine, *source.x.shape[1:], source.skip_channels, per_image(control), upsample, linear
-    )
 
 
 def _check_addend(values: Tensor, addend: Tensor | None) -> None:

@@ -7,14 +7,15 @@ import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+import torch
 from torch import Tensor, nn
 
 from . import api, cores
 from .library import Library
-from .packed import floats
+from .packed import empty
 
-_LINE = 16  # floats in a cache line
-_MOST_SCRATCH_KEPT = 256 << 20
+_LINE = 64  # bytes in a cache line
+_KEPT_A_THREAD = 128 << 20  # bytes of scratch memory
 
 
 def _identity(tensor: Tensor) -> int:
@@ -29,9 +30,9 @@ class Recorder:
         self.calls: list[tuple[str, api.Struct]] = []
         self.made: dict[int, Tensor] = {}
 
-    def empty(self, *shape: int) -> Tensor:
+    def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """The first size counts pictures. Nothing is ever written here."""
-        tensor = floats(*shape)
+        tensor = empty(*shape, dtype=dtype)
         self.made[_identity(tensor)] = tensor
         return tensor
 
@@ -49,11 +50,11 @@ class Scratch:
         try:
             spare = self._spare.pop()
         except IndexError:  # another thread may have it
-            return floats(count)
-        return spare if len(spare) >= count else floats(count)
+            return empty(count, dtype=torch.uint8)
+        return spare if len(spare) >= count else empty(count, dtype=torch.uint8)
 
     def give_back(self, memory: Tensor) -> None:
-        self._spare[:] = [memory] if memory.nbytes <= _MOST_SCRATCH_KEPT else []
+        self._spare[:] = [memory] if memory.nbytes <= _KEPT_A_THREAD * max(2, cores.threads()) else []
 
 
 class Tape:
@@ -65,12 +66,14 @@ class Tape:
     def __init__(self, walk: Callable[..., Sequence[Tensor]], given: Sequence[Tensor]) -> None:
         recorder = Recorder()
         results = walk(recorder, *(tensor[:2] for tensor in given))  # two rows show which tensors are shared
-        self._result_shapes = [result.shape[1:] for result in results]
+        self._results = [(result.shape[1:], result.dtype) for result in results]
         buffers = {_identity(tensor): (index, tensor.data_ptr()) for index, tensor in enumerate((*given, *results))}
         pointees = [list(arguments.pointees()) for _, arguments in recorder.calls]
-        sizes = {key: math.prod(made.shape[1:]) for key, made in recorder.made.items() if key not in buffers}
+        sizes = {
+            key: math.prod(made.shape[1:]) * made.itemsize for key, made in recorder.made.items() if key not in buffers
+        }
         uses = [[_identity(each) for _, each in of_call if isinstance(each, Tensor)] for of_call in pointees]
-        offsets, self.scratch_floats = _laid_out(sizes, uses)
+        offsets, self.scratch_bytes = _laid_out(sizes, uses)
 
         self._kept: list[object] = []  # all that the steps point to
         steps = []
@@ -81,7 +84,7 @@ class Tape:
                     self._kept.append(each)
                 elif (key := _identity(each)) in buffers:
                     index, start = buffers[key]
-                    links.append(api.Link(field, index, (each.data_ptr() - start) // each.element_size()))
+                    links.append(api.Link(field, index, each.data_ptr() - start))
                 elif key in offsets and each.numel() == recorder.made[key].numel():
                     links.append(api.Link(field, api.IN_SCRATCH, offsets[key]))
                 else:
@@ -94,22 +97,24 @@ class Tape:
     @staticmethod
     def signature(given: Sequence[Tensor]) -> tuple[object, ...]:
         """A tape serves all that have the signature which it was recorded with."""
-        return tuple((len(tensor) == 1, tensor.shape[1:]) for tensor in given)
+        return tuple((len(tensor) == 1, tensor.shape[1:], tensor.dtype) for tensor in given)
 
     def replay(self, library: Library, given: Sequence[Tensor], most_a_pass: int, scratch: Scratch) -> list[Tensor]:
         """A thread takes up to `most_a_pass` pictures at a time."""
         pictures = len(given[0])
         if others := [len(tensor) for tensor in given if len(tensor) not in (1, pictures)]:
             raise ValueError(f"a batch of {others[0]} cannot be added to one of {pictures}")
-        results = [floats(pictures, *shape) for shape in self._result_shapes]
+        results = [empty(pictures, *shape, dtype=dtype) for shape, dtype in self._results]
         buffers = [
-            api.Buffer(api.address(tensor), tensor.numel() // pictures if len(tensor) > 1 else 0)
+            api.Buffer(api.address(tensor, is_picture=True), tensor.nbytes // pictures if len(tensor) > 1 else 0)
             for tensor in (*given, *results)
         ]
         threads = cores.threads()
-        memory = scratch.borrow(min(pictures, threads * most_a_pass) * self.scratch_floats)
+        memory = scratch.borrow(min(pictures, threads * most_a_pass) * self.scratch_bytes)
         table = (api.Buffer * len(buffers))(*buffers)
-        arguments = api.Replay(self._steps, len(self._steps), table, pictures, most_a_pass, memory, self.scratch_floats)
+        arguments = api.Replay(
+            self._steps, len(self._steps), table, pictures, most_a_pass, memory.data_ptr(), self.scratch_bytes
+        )
         library.call("replay", arguments, threads=threads)
         scratch.give_back(memory)
         return results

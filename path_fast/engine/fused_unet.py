@@ -108,7 +108,7 @@ class FusedUNet:
         skips = [h.values]
         for block in unet.down_blocks:
             if obstacle(block, limits):
-                skips += map(_channels_last, block(hidden_states=_channels_first(h.values), temb=time.embedding)[1])
+                skips += map(_channels_last, block(hidden_states=self._for_a_module(h.values), temb=time.embedding)[1])
                 h = self._measured(skips[-1])
                 continue
             for layer in block.resnets:
@@ -118,7 +118,7 @@ class FusedUNet:
                 h = self.kernels.conv(layer.conv, Joined(h.values))
                 skips.append(h.values)
         if obstacle(unet.mid_block, limits):
-            return Trunk(skips, _channels_last(unet.mid_block(_channels_first(h.values), time.embedding)), time)
+            return Trunk(skips, _channels_last(unet.mid_block(self._for_a_module(h.values), time.embedding)), time)
         h = self.resnet(unet.mid_block.resnets[0], time, h)
         if (layer := unet.mid_block.attentions[0]) is not None:
             h = self.self_attention(layer, h)
@@ -135,15 +135,15 @@ class FusedUNet:
         for block in unet.up_blocks:
             taken = [steered_skips.pop() for _ in block.resnets]
             if obstacle(block, self.limits, (h.values.shape[3], *(skip.shape[3] for skip, _ in taken))):
-                skips = tuple(_channels_first(skip + control) for skip, control in reversed(taken))
-                h = self._measured(_channels_last(block(_channels_first(h.values), skips, trunk.time.embedding)))
+                skips = tuple(self._for_a_module(skip + control) for skip, control in reversed(taken))
+                h = self._measured(_channels_last(block(self._for_a_module(h.values), skips, trunk.time.embedding)))
                 continue
             for layer, (skip, control) in zip(block.resnets, taken, strict=True):
                 h = self.resnet(layer, trunk.time, h, skip, control)
             for layer in block.upsamplers or ():
                 h = kernels.conv(layer.conv, Joined(h.values), upsample=True)
         if obstacle(unet.conv_out, self.limits):
-            return unet.conv_out(unet.conv_act(unet.conv_norm_out(_channels_first(h.values))))
+            return unet.conv_out(unet.conv_act(unet.conv_norm_out(self._for_a_module(h.values))))
         affine = normalizer(kernels, unet.conv_norm_out, h)
         return _channels_first(kernels.conv(unet.conv_out, Joined(h.values), affine).values)
 
@@ -167,6 +167,10 @@ class FusedUNet:
             qkv = kernels.linear(projections, x.values, normalizer(kernels, layer.group_norm, x))
             mixed = kernels.attention(qkv.flatten(1, 2).unflatten(2, (3, layer.heads, -1)))
             return kernels.add_linear(layer.to_out[0], mixed.view_as(x.values), x.values)
+
+    def _for_a_module(self, picture: Tensor) -> Tensor:
+        """Kernels may store their pictures in another dtype than the weights have."""
+        return _channels_first(picture).to(self.unet.conv_in.weight.dtype)
 
     def _measured(self, picture: Tensor) -> Features:
         """No kernel will read a picture of another width, so that needs no moments."""

@@ -105,5 +105,5 @@ def _digest_of(tensors: Iterable[Tensor]) -> bytes:
     state = xxhash.xxh3_128()
     for tensor in tensors:
         state.update(f"{tensor.dtype}{tensor.shape}".encode())
-        state.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy())
+        state.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
     return state.digest()

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -78,6 +78,7 @@ def test_replaying_one_recording_equals_running_each_update(name, stage, monkeyp
     for recorded in (False, True):
         shallow = ("model.h_cycles=1", "model.l_cycles=1") * hasattr(tiny(name).model, "h_cycles")
         step = start(tiny(name, *shallow)).make_step(stage)
+        step.setup = step.setup._replace(layers=nullcontext)  # as on a GPU: the CPU's are no operations of PyTorch
         step.record = taped(step) if recorded else None
         for number in range(3):
             step(number, 0.5 + number / 10)

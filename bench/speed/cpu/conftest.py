@@ -1,5 +1,6 @@
 """Contenders take turns, so that a noisy machine slows them alike."""
 
+import copy
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,16 @@ class Contender(NamedTuple):
     times_itself: bool = False  # `call` then gives its seconds, by name
 
 
+def _enter(benchmark: Any, row: dict[str, Any]) -> None:
+    """A row of pytest-benchmark's own, for `--benchmark-compare`. Its public calls cannot take turns."""
+    benchmark._mode, own = "in turns", copy.copy(benchmark)
+    own.name, own.fullname = (f"{name} {row['contender']}" for name in (benchmark.name, benchmark.fullname))
+    own.group, own.extra_info = row["work"], row | records.machine()
+    stats = own._make_stats(iterations=1)
+    for milliseconds in row["turns_ms"]:
+        stats.update(milliseconds / 1e3)
+
+
 @pytest.fixture
 def in_turns(
     benchmark: Any, cpu_report: Callable[[dict[str, Any]], None], quick: bool
@@ -32,7 +43,7 @@ def in_turns(
     def run(work: str, contenders: Mapping[str, Contender], turns: int, flops: float | None = None) -> None:
         times: dict[str, list[float]] = {}
         peaks: dict[str, list[float]] = {
-            facts["precision"]: [] for _, facts, _ in contenders.values() if "precision" in facts
+            facts["precision"]: [] for _, facts, _ in contenders.values() if flops and "precision" in facts
         }
 
         def turn() -> None:
@@ -46,8 +57,8 @@ def in_turns(
                 for label, seconds in own.items():
                     times.setdefault(label, []).append(1e3 * seconds)
 
-        benchmark.group = work
-        benchmark.pedantic(turn, rounds=1 if quick else turns)
+        for _ in range(1 if quick else turns):
+            turn()
         for name, each in times.items():
             facts = contenders[name].facts if name in contenders else {}
             row = {"work": work, "contender": name, "median": float(f"{statistics.median(each):.4g}"), **facts}
@@ -56,8 +67,7 @@ def in_turns(
                 if peak := max(peaks.get(facts.get("precision", ""), [0])):
                     row["share_of_peak"] = round(1e9 * row["gflops"] / peak, 2)
             cpu_report(row := row | {"turns_ms": [float(f"{one:.4g}") for one in each]})
-            benchmark.extra_info[name] = row
-        benchmark.extra_info.update(records.machine())
+            _enter(benchmark, row)
 
     torch.manual_seed(0)
     torch.compiler.reset()

@@ -25,15 +25,22 @@ def speed_up(ours: Row, theirs: Row) -> float:
     return statistics.median(their / our for our, their in zip(ours["turns_ms"], theirs["turns_ms"], strict=True))
 
 
-def _rivals(name: str, rows: dict[str, Row]) -> list[str]:
-    """torch.compile, and the fastest other contender of the same kind."""
+def rival_of(name: str, rows: dict[str, Row]) -> str | None:
+    """The fastest peer at the same precision, or if there is none, at any."""
+    peers = [other for other in rows if not other.startswith(OURS)] if name.startswith(OURS) else []
+    alike = [other for other in peers if rows[other].get("precision", "fp32") == rows[name].get("precision", "fp32")]
+    return min(alike or peers, key=lambda other: speed_up(rows[name], rows[other]), default=None)
 
-    def kind(contender: str) -> tuple[bool, bool]:
-        return "with start-up" in contender, rows[contender].get("precision") == "int8"
 
-    alike = [other for other in rows if not other.startswith(OURS) and kind(other) == kind(name)]
-    fastest = sorted(alike, key=lambda other: speed_up(rows[name], rows[other]))[:1]
-    return list(dict.fromkeys([*["torch.compile"] * ("torch.compile" in rows), *fastest]))
+def summary(rows: list[Row]) -> str:
+    """A line for each of our contenders."""
+    lines = [
+        (work, name, f"{row['median']:g}", f"{speed_up(row, own[rival]):.2f}×", rival)
+        for work, own in by_work(rows).items()
+        for name, row in own.items()
+        if (rival := rival_of(name, own))
+    ]
+    return tabulate(lines, ("work", "contender", "ms", "speed", "over the fastest peer"), disable_numparse=True)
 
 
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
@@ -54,8 +61,7 @@ def tables(rows: list[Row]) -> Iterator[tuple[str, str]]:
             [
                 name,
                 *("" if row.get(key) is None else _COLUMNS[key][1](row[key]) for key in keys),
-                "; ".join(f"**{speed_up(row, own[rival]):.2f}×** {rival}" for rival in _rivals(name, own))
-                * name.startswith(OURS),
+                f"**{speed_up(row, own[rival]):.2f}×** {rival}" if (rival := rival_of(name, own)) else "",
             ]
             for name, row in own.items()
         ]

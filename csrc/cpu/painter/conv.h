@@ -8,6 +8,7 @@
 
 template <class Precision>
 class Convolution {
+  using Number = typename Precision::Number;
   using Word = typename Precision::Word;
   static constexpr int kPerWord = Precision::kPerWord, kStripWords = kStrip / kPerWord;
   using Rows = Operand<Precision, kStripWords>;  // most have 32 or 64 channels, and would fill a wider strip by half
@@ -64,13 +65,13 @@ class Convolution {
     for (int i = 0; i < pictures.size(); ++i) {
       const size_t picture = pictures.first + i;
       Block& block = group[i] = {picture, rows, columns, strips, {}};
-      Target& to = block.to;
-      to.out = conv_.out + picture * floats, to.width = conv_.width, to.channels = channels;
+      Target<Number>& to = block.to;
+      to.out = static_cast<Number*>(conv_.out) + picture * floats, to.width = conv_.width, to.channels = channels;
       if (conv_.shortcut) {  // its result waits where the sum will go
         by_gathering(*static_cast<const Filter<Precision>*>(conv_.shortcut), conv_.shortcut_source, block, scratch);
         to.residual = to.out;
       } else if (conv_.residual) {
-        to.residual = conv_.residual + picture * floats;
+        to.residual = static_cast<const Number*>(conv_.residual) + picture * floats;
       }
       to.bias = conv_.bias, to.extra_bias = conv_.extra_bias, to.ending = conv_.ending;
       to.moments_step = across_ * 2 * channels;
@@ -82,8 +83,7 @@ class Convolution {
       case FilterFacts::kGathered:
         return by_gathering(filter_, conv_.source, group[0], scratch);
       case FilterFacts::kThin:
-        if constexpr (kIsExact<Precision>) by_planes(group[0], scratch.planes);
-        return;
+        return by_planes(group[0], scratch.planes);
       case FilterFacts::kWinograd:
         return by_winograd(group, pictures.size(), scratch);
     }
@@ -93,12 +93,12 @@ class Convolution {
   struct Block {
     size_t picture;
     Range rows, columns, strips;
-    Target to;
+    Target<Number> to;
   };
 
   static void by_gathering(const Filter<Precision>& filter, const Source& source, const Block& block,
                            const Scratch& scratch) {
-    const PixelReader reader(source, block.picture);
+    const PixelReader<Number> reader(source, block.picture);
     const int side = filter.shape.side, stride = filter.shape.stride, inputs = filter.shape.inputs,
               width = block.columns.size();
     for (int top = block.rows.first; top < block.rows.end; top += kMomentRows) {
@@ -151,8 +151,8 @@ class Convolution {
 
   // Each number of the input is broadcast from its channel's plane, so nothing is gathered.
   void by_planes(const Block& block, float* planes) const {
-    constexpr int kRun = PixelWriter::kRun;
-    const PixelReader reader(conv_.source, block.picture);
+    constexpr int kRun = PixelWriter<Number>::kRun;
+    const PixelReader<Number> reader(conv_.source, block.picture);
     const int side = filter_.shape.side, inputs = filter_.shape.inputs;
     const Range rows = block.rows, columns = block.columns;
     for (int input = 0; input < inputs; ++input) {
@@ -164,7 +164,7 @@ class Convolution {
     const int end = std::min(filter_.shape.outputs, block.strips.end * kStrip);
     for (int channel = block.strips.first * kStrip; channel < end; channel += kLanes) {
       PixelWriter out(block.to, channel);
-      const float* weights = filter_.weight.strip(channel / kStrip) + channel % kStrip;
+      const float* weights = filter_.thin.strip(channel / kStrip) + channel % kStrip;
       for (int y = rows.first; y < rows.end; y += 2) {
         for (int x = columns.first; x < columns.end; x += kRun) {
           Floats sums[2][kRun] = {};
@@ -198,7 +198,7 @@ class Convolution {
     using namespace winograd;
     const int tiles = tiles_in(group->rows.size()) * tiles_in(group->columns.size());
     for (int i = 0; i < count; ++i) {
-      const PixelReader reader(conv_.source, group[i].picture);
+      const PixelReader<Number> reader(conv_.source, group[i].picture);
       for (int channel = 0; channel < reader.channels(); channel += kStrip) {
         to_points<Precision>(reader, group[i].rows, group[i].columns, channel, scratch.points.at(i * tiles, channel));
       }

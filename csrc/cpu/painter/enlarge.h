@@ -18,18 +18,19 @@ struct Neighbours {
   }
 };
 
-inline void enlarge(Team& team, const Enlarge& in) {
+template <class Number>
+void enlarge(Team& team, const Enlarge& in) {
   std::vector<Neighbours> neighbours;
   for (int place = 0; place < in.new_side; ++place) neighbours.emplace_back(in, place);
   const size_t channels = in.channels, pitch = in.side * channels;
   team.for_each(kNested, in.pictures * in.new_side, [&](size_t row) {
     const Neighbours y = neighbours[row % in.new_side];
-    const float* picture = in.in + row / in.new_side * in.side * pitch;
-    float* out = in.out + row * in.new_side * channels;
+    const Number* picture = static_cast<const Number*>(in.in) + row / in.new_side * in.side * pitch;
+    Number* out = static_cast<Number*>(in.out) + row * in.new_side * channels;
     for (const Neighbours x : neighbours) {
       for (size_t channel = 0; channel < channels; channel += kLanes) {
         const int lanes = int(channels - channel);
-        const auto along = [&](const float* from) {
+        const auto along = [&](const Number* from) {
           return x.blend(load_up_to(from + x.first * channels, lanes), load_up_to(from + x.second * channels, lanes));
         };
         const Floats upper = along(picture + y.first * pitch + channel);

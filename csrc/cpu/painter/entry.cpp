@@ -18,8 +18,7 @@ Status run_alone(const Host* host, const Arguments* in) {
 }  // namespace
 
 Status path_fast_pack_filter(const Host* host, PackFilter* in) {
-  const bool is_thin = FilterFacts::method_for(in->shape) == FilterFacts::kThin;
-  return in_floating_format(is_thin ? kFp32 : in->format, [&](auto precision) {
+  return in_floating_format(in->format, [&](auto precision) {
     return pack<Filter<decltype(precision)>>(*host, in->weight, in->packed, in->shape);
   });
 }

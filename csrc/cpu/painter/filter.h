@@ -27,14 +27,16 @@ struct FilterFacts : Packed {
   }
 };
 
-// A thin one has to be in fp32.
 template <class Precision>
 class Filter : public FilterFacts {
  public:
   Weight<Precision> weight;  // for Winograd, kPoints strips for each strip of outputs
+  Weight<Fp32> thin;         // takes its place in that method, which has no words to fill
 
   explicit Filter(const FilterShape& given) : FilterFacts(given, Precision::kFormat) {
-    arena_.allocate([&] { weight.allocate(arena_, depth(), strips * points()); });
+    arena_.allocate([&] {
+      method == kThin ? thin.allocate(arena_, depth(), strips) : weight.allocate(arena_, depth(), strips * points());
+    });
   }
 
   // `source` is (outputs, inputs, side, side).
@@ -50,7 +52,9 @@ class Filter : public FilterFacts {
             }
           }
           for (int point = 0; point < points(); ++point) {
-            weight.by_input().write(tiles[point], rows, (strip * points() + point) * kStrip);
+            const int column = (strip * points() + point) * kStrip;
+            method == kThin ? thin.by_input().write(tiles[point], rows, column)
+                            : weight.by_input().write(tiles[point], rows, column);
           }
         }
       });

@@ -46,7 +46,7 @@ class FilterGradientSums {
       const int tiles = tiles_in(rows.size()) * tiles_in(columns.size());
       if (gathered + tiles > kMostTiles)
         multiply(std::exchange(gathered, 0), inputs, outputs, std::exchange(is_first, false));
-      const PixelReader source(in_.source, block / (down * across)), grad(in_.grad, block / (down * across));
+      const PixelReader<float> source(in_.source, block / (down * across)), grad(in_.grad, block / (down * across));
       for (int i = 0; i < inputs.size(); i += kStrip)
         to_points<Fp32>(source, rows, columns, inputs.first + i, points_.at(gathered, i));
       for (int i = 0; i < outputs.size(); i += kStrip)
@@ -62,7 +62,7 @@ class FilterGradientSums {
     }
   }
 
-  static void grad_to_points(const PixelReader& reader, Range rows, Range columns, int channel, float* points) {
+  static void grad_to_points(const PixelReader<float>& reader, Range rows, Range columns, int channel, float* points) {
     using namespace winograd;
     alignas(64) float pixels[kOutputs][kBlockSide * kStrip];
     const int across = tiles_in(columns.size());

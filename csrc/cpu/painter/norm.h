@@ -7,13 +7,14 @@
 #include "../tile.h"
 
 // One task of `combine`: a short run of pixels at a time, so that memory is read in order and sums stay in registers.
-FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, float* moments) {
+template <class Number>
+FLAT void combine_part(const Combine in, size_t picture, Range pixels, float* moments) {
   constexpr int kRun = 16;
-  const size_t channels = in.channels, whole = in.pixels * channels, ahead = 2 * kRun * channels * sizeof(float);
-  const float* values = in.values + picture * whole;
-  const float* addend = in.addend ? in.addend + in.addend_step * picture * whole : nullptr;
+  const size_t channels = in.channels, whole = in.pixels * channels, ahead = 2 * kRun * channels * sizeof(Number);
+  const Number* values = static_cast<const Number*>(in.values) + picture * whole;
+  const Number* addend = in.addend ? static_cast<const Number*>(in.addend) + in.addend_step * picture * whole : nullptr;
   const float* affine = in.affine ? in.affine + picture * 2 * channels : nullptr;
-  float* out = in.out ? in.out + picture * whole : nullptr;
+  Number* out = in.out ? static_cast<Number*>(in.out) + picture * whole : nullptr;
   std::fill_n(moments, 2 * channels, 0.0f);
   in_parts<kRun>(pixels, [&](Range run) {
     for (size_t channel = 0; channel < channels; channel += kLanes) {
@@ -41,11 +42,12 @@ FLAT inline void combine_part(const Combine in, size_t picture, Range pixels, fl
 }
 
 // For the pictures that no convolution wrote.
-inline void combine(Team& team, const Combine& in) {
+template <class Number>
+void combine(Team& team, const Combine& in) {
   const int parts = ceil_div(in.pixels, kBlockSide * kMomentRows);
   team.for_each(kNested, in.pictures * parts, [&](int task) {
     float* moments = in.moments + size_t(task) * 2 * in.channels;
-    combine_part(in, task / parts, Range{0, in.pixels}.part(task % parts, parts), moments);
+    combine_part<Number>(in, task / parts, Range{0, in.pixels}.part(task % parts, parts), moments);
   });
 }
 

@@ -6,6 +6,7 @@
 
 // Reads silu(norm(concat(x, skip + control))) of one picture, perhaps enlarged, a strip of channels at a time.
 // None of that exists in memory.
+template <class Number>
 class PixelReader {
  public:
   PixelReader(const Source& source, size_t picture) : source_(source), picture_(picture) {}
@@ -25,10 +26,11 @@ class PixelReader {
     const bool of_skip = channel >= in.x_channels;
     const int channels = of_skip ? in.skip_channels : in.x_channels, own = of_skip ? channel - in.x_channels : channel;
     const size_t pitch = size_t(in.width) * channels, start = (y >> shift) * pitch + own, whole = pitch * in.height;
-    const float* values = (of_skip ? in.skip : in.x) + picture_ * whole + start;
+    const Number* values = static_cast<const Number*>(of_skip ? in.skip : in.x) + picture_ * whole + start;
     if (shift || channels % kStrip) {  // such a source has neither a norm nor a control
       for (int i = inside.first; i < inside.end; ++i) {
-        const float* pixel = values + size_t((x + i * step) >> shift) * channels;
+        const Number* pixel = values + size_t((x + i * step) >> shift) * channels;
+        prefetch(pixel, 2 * pitch * sizeof(Number), kStrip * sizeof(Number));
         UNROLLED for (int lane = 0; lane < kStrip; lane += kLanes) {
           store(to + i * kStrip + lane, load_up_to(pixel + lane, channels - own - lane));
         }
@@ -37,9 +39,11 @@ class PixelReader {
     }
     const size_t first = size_t(x + inside.first * step) * channels;
     const Run run{values + first,
-                  of_skip && in.control ? in.control + in.control_step * picture_ * whole + start + first : nullptr,
+                  of_skip && in.control
+                      ? static_cast<const Number*>(in.control) + in.control_step * picture_ * whole + start + first
+                      : nullptr,
                   size_t(step) * channels,
-                  2 * pitch * sizeof(float),
+                  2 * pitch * sizeof(Number),
                   to + inside.first * kStrip,
                   inside.size()};
     if (!in.affine) return run.control ? copy<true, false>(run, nullptr) : copy<false, false>(run, nullptr);
@@ -54,13 +58,15 @@ class PixelReader {
     std::fill_n(to, count, 0.0f);
     if (y < 0 || y >= in.height << shift) return;
     const Range inside = Range{x, x + count}.within({0, in.width << shift});
-    const float* row = in.x + (picture_ * in.height + (y >> shift)) * in.width * in.x_channels + channel;
-    for (int i = inside.first; i < inside.end; ++i) to[i - x] = row[size_t(i >> shift) * in.x_channels];
+    const Number* row =
+        static_cast<const Number*>(in.x) + (picture_ * in.height + (y >> shift)) * in.width * in.x_channels + channel;
+    for (int i = inside.first; i < inside.end; ++i)
+      to[i - x] = load_first(row + size_t(i >> shift) * in.x_channels, 1)[0];
   }
 
  private:
   struct Run {
-    const float *values, *control;
+    const Number *values, *control;
     size_t step;   // from pixel to pixel
     size_t ahead;  // bytes to two rows further down. Pictures come from the L3 cache, in runs too short for its own
                    // prefetcher
@@ -78,8 +84,8 @@ class PixelReader {
     interleaved<kTileVectors>(run.count, [&](size_t first, auto& x) {
       UNROLLED for (size_t i = 0; i < kCountOf<decltype(x)>; ++i) {
         const size_t v = i % kTileVectors, place = (first + i / kTileVectors) * run.step + v * kLanes;
-        if (v == 0) prefetch(run.values + place, run.ahead, kStrip * sizeof(float));
-        if (v == 0 && kControl) prefetch(run.control + place, run.ahead, kStrip * sizeof(float));
+        if (v == 0) prefetch(run.values + place, run.ahead, kStrip * sizeof(Number));
+        if (v == 0 && kControl) prefetch(run.control + place, run.ahead, kStrip * sizeof(Number));
         x[i] = kControl ? load(run.values + place) + load(run.control + place) : load(run.values + place);
         if (kNorm) x[i] = multiply_add(x[i], scales[v], shifts[v]);
       }
@@ -93,9 +99,11 @@ class PixelReader {
 };
 
 // Where the result of a convolution goes, for one picture. Any pointer but `out` may be null.
+template <class Number>
 struct Target {
-  float* out;
-  const float *residual, *bias, *extra_bias;
+  Number* out;
+  const Number* residual;
+  const float *bias, *extra_bias;
   Ending ending;
   int width, channels;
   float* moments;       // (2, channels) of the block's columns in the first kMomentRows rows of the picture
@@ -105,11 +113,12 @@ struct Target {
 constexpr bool pools(Ending ending) { return ending == kReluPool || ending == kSiluPool; }
 
 // Writes one vector of channels of a convolution's result: with its biases and residual, and gathering its moments.
+template <class Number>
 class PixelWriter {
  public:
   static constexpr int kRun = 4;
 
-  INLINE PixelWriter(const Target& to, int channel)
+  INLINE PixelWriter(const Target<Number>& to, int channel)
       : out_(to.out + channel),
         residual_(to.residual ? to.residual + channel : nullptr),
         moments_(to.moments ? to.moments + channel : nullptr),
@@ -133,7 +142,7 @@ class PixelWriter {
 
   // Asks for the memory of a pixel that is about to be written.
   INLINE void expect(size_t y, size_t x) const {
-    const size_t bytes = (y * width_ + x) * channels_ * sizeof(float);
+    const size_t bytes = (y * width_ + x) * channels_ * sizeof(Number);
     prefetch(out_, bytes, 1);
     if (residual_) prefetch(residual_, bytes, 1);
   }
@@ -185,8 +194,8 @@ class PixelWriter {
     }
   }
 
-  float* out_;
-  const float* residual_;
+  Number* out_;
+  const Number* residual_;
   float* moments_;
   Floats bias_{}, sum_{}, squares_{};
   size_t moments_step_, width_, channels_;

@@ -13,7 +13,8 @@ inline int tiles_in(int pixels) { return ceil_div(pixels, kOutputs); }
 
 // Each row of pixels is read and transformed once, and serves the two rows of tiles that overlap on it.
 template <class Precision>
-void to_points(const PixelReader& reader, Range rows, Range columns, int channel, typename Precision::Word* points) {
+void to_points(const PixelReader<typename Precision::Number>& reader, Range rows, Range columns, int channel,
+               typename Precision::Word* points) {
   constexpr int kPerWord = Precision::kPerWord, kStripWords = kStrip / kPerWord;
   constexpr int kRingRows = kInputs, kRowFloats = kTilesASide * kInputs * kStrip;
   alignas(64) float pixels[(kBlockSide + 2) * kStrip], ring[kRingRows][kRowFloats];

@@ -16,9 +16,13 @@ inline void run_kernel(Team& team, const Conv& in) {
 inline void run_kernel(Team& team, const SelfAttention& in) {
   in_floating_format(in.format, [&](auto precision) { self_attention<decltype(precision)>(team, in); });
 }
-inline void run_kernel(Team& team, const Combine& in) { combine(team, in); }
+inline void run_kernel(Team& team, const Combine& in) {
+  in_floating_format(in.format, [&](auto precision) { combine<typename decltype(precision)::Number>(team, in); });
+}
 inline void run_kernel(Team& team, const GroupAffine& in) { group_affine(team, in); }
-inline void run_kernel(Team& team, const Enlarge& in) { enlarge(team, in); }
+inline void run_kernel(Team& team, const Enlarge& in) {
+  in_floating_format(in.format, [&](auto precision) { enlarge<typename decltype(precision)::Number>(team, in); });
+}
 
 class Player {
  public:
@@ -27,8 +31,8 @@ class Player {
     const int apart = replay.pictures / host.threads * host.threads;
     const int passes = Split::jobs_for(host.threads, apart, replay.most_a_pass);
     const Split split(host.threads, passes + replay.pictures - apart);
-    const size_t room = (passes ? ceil_div(apart, passes) : 1) * replay.scratch_floats;
-    Mapping::prefer_huge_pages(replay.scratch, split.slots * room * sizeof(float));
+    const size_t room = (passes ? ceil_div(apart, passes) : 1) * replay.scratch_bytes;
+    Mapping::prefer_huge_pages(replay.scratch, split.slots * room);
     return run_jobs(host, split, [&](Team& team, int job, int slot) {
       const int single = apart + job - passes;
       const Range pictures = job < passes ? Range{0, apart}.part(job, passes) : Range{single, single + 1};
@@ -38,7 +42,7 @@ class Player {
   }
 
  private:
-  Player(const Replay& replay, Range pictures, float* scratch)
+  Player(const Replay& replay, Range pictures, char* scratch)
       : replay_(replay), pictures_(pictures), scratch_(scratch) {}
 
   void take(Team& team, const Step& step) const {
@@ -63,8 +67,8 @@ class Player {
     arguments.pictures = pictures_.size();
     for (const Link* link = step.links; link != step.links + step.link_count; ++link) {
       const Buffer* buffer = link->buffer == kInScratch ? nullptr : replay_.buffers + link->buffer;
-      const float* address = buffer ? buffer->data + pictures_.first * buffer->step + link->offset
-                                    : scratch_ + pictures_.size() * link->offset;
+      const char* address = buffer ? buffer->data + pictures_.first * buffer->step + link->offset
+                                   : scratch_ + pictures_.size() * link->offset;
       std::memcpy(reinterpret_cast<char*>(&arguments) + link->field, &address, sizeof address);
     }
     return arguments;
@@ -72,5 +76,5 @@ class Player {
 
   const Replay& replay_;
   const Range pictures_;
-  float* const scratch_;
+  char* const scratch_;
 };

@@ -48,8 +48,8 @@ def choose(request: Request, unsupported: str | None = None) -> Choice:
 
 def layers_for(network: nn.Module, request: Request) -> Callable[[], AbstractContextManager[Any]]:
     """A context in which the convolutions of a network in training run on the CPU engine, if that takes the request."""
-    is_taken = request.options.backend in ("auto", "cpu") and not FUSED["cpu"].obstacle(request)
-    return FusedLayers(network).standing_in if is_taken and request.dtype == torch.float32 else nullcontext
+    is_meant = request.device.type == "cpu" and request.options.backend in ("auto", "cpu")
+    return FusedLayers(network).standing_in if is_meant and choose(request).name == "cpu" else nullcontext
 
 
 def fastest_on(device: torch.device) -> Backend:

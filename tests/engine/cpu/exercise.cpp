@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdio>
+#include <cstring>
 #include <deque>
 #include <string>
 #include <vector>
@@ -23,6 +24,28 @@ float* drawn(size_t count, float deviation = 1) {
     value = (float(state >> 8) * 0x1p-23f - 1) * 1.732f * deviation;
   }
   return kept.back().data();
+}
+
+// A picture. In bf16 it has the upper halves of the numbers that it would have in fp32, rounded.
+void* drawn_in(Format format, size_t count) {
+  static std::deque<std::vector<uint16_t>> kept;
+  float* values = drawn(count);
+  if (format == kFp32) return values;
+  for (uint16_t& half : kept.emplace_back(count)) {
+    uint32_t bits;
+    std::memcpy(&bits, values++, sizeof bits);
+    half = (bits + 0x8000) >> 16;
+  }
+  return kept.back().data();
+}
+
+Floats floats_of(Format format, const void* picture, size_t count) {
+  Floats values(count);
+  const size_t bytes = format == kFp32 ? 4 : 2;
+  for (size_t i = 0; i < count; ++i) {
+    std::memcpy(reinterpret_cast<char*>(&values[i] + 1) - bytes, static_cast<const char*>(picture) + i * bytes, bytes);
+  }
+  return values;
 }
 
 std::string prefix_of(Format format) { return format == kFp32 ? "fp32/" : format == kBf16 ? "bf16/" : "int8/"; }
@@ -144,9 +167,10 @@ enum Fused { kNothing, kResnet, kEnlarged, kPooled };
 
 void conv(const std::string& name, FilterShape shape, int height, int width, Fused fused, Format format) {
   state = 1;
+  const auto picture = [&](size_t count) { return drawn_in(format, count); };
   const int pictures = height * width < 100 ? 7 : 2, skip = fused == kResnet ? 32 : 0, pixels = height * width;
   const int upsample = fused == kEnlarged, pool = fused == kPooled;
-  Source source{drawn(pictures * pixels * (shape.inputs - skip)),
+  Source source{picture(pictures * pixels * (shape.inputs - skip)),
                 nullptr,
                 nullptr,
                 nullptr,
@@ -156,14 +180,14 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
                 skip,
                 0,
                 upsample};
-  if (skip) source.skip = drawn(pictures * pixels * skip), source.control = drawn(pixels * skip);
+  if (skip) source.skip = picture(pictures * pixels * skip), source.control = picture(pixels * skip);
   const Source raw = source;
   Floats affine(pictures * 2 * shape.inputs, NAN);
   if (skip) {
     const int parts = parts_of(pixels);
     Floats of_x(pictures * parts * 2 * source.x_channels, NAN), of_skip(pictures * parts * 2 * skip, NAN);
-    const Combine x{source.x, nullptr, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data()};
-    const Combine steered{source.skip, nullptr, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data()};
+    const Combine x{source.x, nullptr, nullptr, nullptr, pictures, pixels, source.x_channels, 0, nullptr, of_x.data(), format};
+    const Combine steered{source.skip, nullptr, nullptr, source.control, pictures, pixels, skip, 0, nullptr, of_skip.data(), format};
     const GroupAffine norm{{of_x.data(), parts, source.x_channels},
                            {of_skip.data(), parts, skip},
                            drawn(shape.inputs),
@@ -178,16 +202,16 @@ void conv(const std::string& name, FilterShape shape, int height, int width, Fus
   }
   const int down = ((height << upsample) - 1) / shape.stride + 1, across = ((width << upsample) - 1) / shape.stride + 1;
   const int blocks = ((down - 1) / kMomentRows + 1) * ((across - 1) / kBlockSide + 1);
-  Floats out(pictures * (down >> pool) * (across >> pool) * shape.outputs, NAN),
-      moments(pictures * blocks * 2 * shape.outputs, NAN);
+  const size_t size = pictures * (down >> pool) * (across >> pool) * shape.outputs;
+  Floats moments(pictures * blocks * 2 * shape.outputs, NAN);
   Packed *main = filter(shape, format), *shortcut = skip ? filter({shape.outputs, shape.inputs, 1, 1}, format) : nullptr;
   Conv call{main, shortcut, source, raw, drawn(shape.outputs), drawn(shape.outputs)};
-  call.pictures = pictures, call.height = down, call.width = across, call.out = out.data();
+  call.pictures = pictures, call.height = down, call.width = across, call.out = picture(size);
   if (pool) call.ending = kSiluPool;
-  if (!pool) call.residual = drawn(out.size()), call.moments = moments.data();
+  if (!pool) call.residual = picture(size), call.moments = moments.data();
   path_fast_conv(&kHost, &call);
   path_fast_free(main), path_fast_free(shortcut);
-  print(prefix_of(format) + name, out);
+  print(prefix_of(format) + name, floats_of(format, call.out, size));
   if (!pool) print(prefix_of(format) + name + "/moments", moments);
 }
 
@@ -201,7 +225,7 @@ void layer_gradients(int pictures, int height, int width) {
   const FilterGradient filter{x, grad, pictures, kShares, of_filter.data()};
   const Combine measure{x.x, nullptr, nullptr, nullptr, pictures, pixels, kInputs, 0, nullptr, moments.data()};
   const GroupAffine norm{{moments.data(), parts, kInputs}, {}, drawn(kInputs), drawn(kInputs), pictures, pixels, 8, 1e-5f, affine.data()};
-  const NormGradient backward{norm, x.x, drawn(x_grad.size()), x_grad.data(), of_norm.data(), sums.data()};
+  const NormGradient backward{norm, static_cast<const float*>(x.x), drawn(x_grad.size()), x_grad.data(), of_norm.data(), sums.data()};
   path_fast_filter_gradient(&kHost, &filter);
   path_fast_combine(&kHost, &measure), path_fast_group_affine(&kHost, &norm), path_fast_norm_gradient(&kHost, &backward);
   const std::string name = "fp32/layers-of-" + std::to_string(pixels);
@@ -237,7 +261,7 @@ void replay(int pictures) {
   const Combine combine{nullptr, nullptr, drawn(kWidth), nullptr, 0, kPixels, kWidth};
   const GroupAffine norm{{nullptr, 1, kWidth}, {}, drawn(kWidth), drawn(kWidth), 0, kPixels, 8, 1e-5f};
   const SelfAttention attention{nullptr, 0, kPixels, kWidth, 4};
-  const std::vector<Link> links[] = {
+  std::vector<Link> links[] = {
       {{offsetof(Enlarge, in), kIn, 0}, {offsetof(Enlarge, out), kInScratch, 0}},
       {{offsetof(Conv, source.x), kInScratch, 0}, {offsetof(Conv, out), kInScratch, kSecond}},
       {{offsetof(Combine, values), kInScratch, kSecond},
@@ -249,13 +273,17 @@ void replay(int pictures) {
        {offsetof(Conv, source.affine), kInScratch, kAffine},
        {offsetof(Conv, out), kInScratch, 0}},
       {{offsetof(SelfAttention, qkv), kInScratch, 0}, {offsetof(SelfAttention, out), kOut, 0}}};
+  for (std::vector<Link>& each : links) {
+    for (Link& link : each) link.offset *= sizeof(float);
+  }
   Step steps[] = {{kEnlarge, &enlarge},  {kConv, &conv},   {kCombine, &combine},
                   {kGroupAffine, &norm}, {kConv, &linear}, {kSelfAttention, &attention}};
   for (int i = 0; i < 6; ++i) steps[i].links = links[i].data(), steps[i].link_count = links[i].size();
   const int floats = kAffine + 2 * kWidth, given = kSide * kSide * kCode;
   Floats out(pictures * kWhole, NAN), scratch(std::min(pictures, kHost.threads * kMostAPass) * floats, NAN);
-  const Buffer buffers[] = {{drawn(pictures * given), given}, {drawn(1 + kWhole), 0}, {out.data(), kWhole}};
-  const Replay call{steps, 6, buffers, pictures, kMostAPass, scratch.data(), floats};
+  const auto buffer = [](float* data, int step) { return Buffer{reinterpret_cast<char*>(data), step * 4}; };
+  const Buffer buffers[] = {buffer(drawn(pictures * given), given), buffer(drawn(1 + kWhole), 0), buffer(out.data(), kWhole)};
+  const Replay call{steps, 6, buffers, pictures, kMostAPass, reinterpret_cast<char*>(scratch.data()), floats * 4};
   path_fast_replay(&kHost, &call);
   for (const Conv* each : {&conv, &linear}) path_fast_free(const_cast<Packed*>(each->filter));
   print("fp32/replay-of-" + std::to_string(pictures), out);
@@ -283,10 +311,12 @@ int main(int arguments, char**) {
     conv("pooled", {64, 2, 3, 1}, 7, 27, kPooled, format);
     conv("small", {40, 96, 3, 1}, 5, 9, kResnet, format);
     conv("five", {19, 3, 5, 1}, 25, 24, kNothing, format);
-    Floats mixed(2 * 149 * 32, NAN);
-    const SelfAttention attention{drawn(3 * mixed.size()), 2, 149, 32, 4, format, mixed.data()};
-    path_fast_self_attention(&kHost, &attention);
-    print(prefix_of(format) + "attention", mixed);
+    constexpr int kMixed = 2 * 149 * 32, kEnlargedSize = 7 * 7 * 5;
+    const SelfAttention attention{drawn_in(format, 3 * kMixed), 2, 149, 32, 4, format, drawn_in(format, kMixed)};
+    const Enlarge enlarge{drawn_in(format, 3 * 3 * 5), 1, 3, 5, 7, drawn_in(format, kEnlargedSize), format};
+    path_fast_self_attention(&kHost, &attention), path_fast_enlarge(&kHost, &enlarge);
+    print(prefix_of(format) + "attention", floats_of(format, attention.out, kMixed));
+    print(prefix_of(format) + "bilinear", floats_of(format, enlarge.out, kEnlargedSize));
   }
 
   layer_gradients(7, 5, 6), layer_gradients(1, 27, 25);

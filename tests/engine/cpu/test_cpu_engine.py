@@ -21,6 +21,7 @@ from path_fast.engine import self_check
 from path_fast.engine.core import core_of
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels.cpu import library, packed, thinker, timing
+from path_fast.kernels.cpu.instruction_sets import INSTRUCTION_SETS
 from path_fast.reference import blocks
 
 
@@ -319,3 +320,13 @@ def test_a_wrong_kernel_is_refused_on_first_use(monkeypatch):
     monkeypatch.setattr(thinker, "apply", lambda *args, real=thinker.apply: 1.001 * real(*args))
     with pytest.raises(path_fast.KernelMismatchError, match=r"the fused Thinker \(.*, fp32\) is wrong"):
         pair()[0](torch.randn(1, 9, 64))
+
+
+@torch.no_grad()
+def test_bf16_beside_an_idle_matrix_unit_is_named(monkeypatch):
+    if not library.current().instruction_set.has_bf16:
+        pytest.skip("this processor has no bf16")
+    with_amx = [*library.supported(), INSTRUCTION_SETS["amx"]]
+    monkeypatch.setattr(library, "supported", lambda: with_amx)
+    with pytest.warns(path_fast.SlowPathWarning, match="bf16 without AMX"):
+        pair(256)[0](torch.randn(1, 9, 256).bfloat16())

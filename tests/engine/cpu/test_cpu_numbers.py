@@ -156,22 +156,24 @@ def test_noise_is_gaussian_follows_the_seed_and_is_new_in_every_update(instructi
     assert (shares - torch.linspace(0, 1, len(shares))).abs().max() < 0.008  # Kolmogorov's test, at 0.1%
 
 
-@pytest.mark.parametrize(("dtype", "allowed"), [(torch.float32, 0.01), (torch.bfloat16, 0.03)])
-@pytest.mark.parametrize("mlp_t", [False, True])
-def test_a_small_model_learns_as_it_does_on_the_reference(dtype, allowed, mlp_t):
-    tokens, curves = torch.randint(11, (30, 8, 16)), []
+def learning_curve(backend, in_bf16, mlp_t):
+    torch.manual_seed(0)
     sizes = {"hidden_size": 64, "num_heads": 4, "h_cycles": 2, "l_cycles": 1, "n_sup": 1, "mlp_t": mlp_t}
-    for backend in ("cpu", "reference"):
-        torch.manual_seed(0)
-        model = path_fast.TRM(11, 16, **sizes, backend=backend)
-        optimizer, losses = torch.optim.AdamW(model.parameters(), lr=3e-3, fused=True), []
-        for batch in tokens:
-            with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-                losses.append(torch.nn.functional.cross_entropy(model(batch).logits.mT, (batch + 1) % 11))
-            optimizer.zero_grad()
-            losses[-1].backward()
-            optimizer.step()
-        assert model.thinker.last_backend.name == backend
-        curves.append(torch.stack(losses).detach())
-    assert curves[0][-1] < 0.25 * curves[0][0]
-    torch.testing.assert_close(*curves, rtol=allowed, atol=0)
+    model = path_fast.TRM(11, 16, **sizes, backend=backend)
+    optimizer, losses = torch.optim.AdamW(model.parameters(), lr=1e-3, fused=True), []
+    for batch in torch.randint(11, (100, 8, 16)):
+        with torch.autocast("cpu", enabled=in_bf16):
+            losses.append(torch.nn.functional.cross_entropy(model(batch).logits.mT, (batch + 1) % 11))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        optimizer.step()
+    assert model.thinker.last_backend.name == backend
+    return torch.stack(losses).detach()
+
+
+@pytest.mark.parametrize("in_bf16", [False, True])
+@pytest.mark.parametrize("mlp_t", [False, True])
+def test_a_small_model_learns_as_it_does_on_the_reference(in_bf16, mlp_t):
+    ours, theirs = (learning_curve(backend, in_bf16, mlp_t) for backend in ("cpu", "reference"))
+    assert ours[-1] < 0.25 * ours[0]
+    assert relative_error(ours, theirs) < (0.02 if in_bf16 else 1e-3)

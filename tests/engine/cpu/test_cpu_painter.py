@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from diffusers import UNet2DModel
 from miniature import miniature, pictures
 from torch import nn
 
@@ -15,6 +16,7 @@ from path_fast.engine.self_check import relative_error
 from path_fast.kernels.cpu import library, timing
 from path_fast.kernels.cpu.painter import PainterKernels
 from path_fast.kernels.pictures import Joined, Shortcut
+from path_fast.sampling import Steering
 
 pytestmark = pytest.mark.usefixtures("poisoned")
 
@@ -165,3 +167,22 @@ def test_a_hook_in_the_painter_is_honoured_with_a_warning():
         assert solve(pipe, puzzles).std() < 0.05
     assert pipe.last_backend == ("reference", "painter.conv_out has a hook")
     assert pipe.thinker.last_backend.name == "cpu"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.filterwarnings("ignore::path_fast.SlowPathWarning")
+def test_narrow_kernels_around_blocks_that_run_as_they_are(dtype):
+    kinds = {"down_block_types": ["DownBlock2D", "AttnDownBlock2D"], "up_block_types": ["AttnUpBlock2D", "UpBlock2D"]}
+    unet = UNet2DModel(16, 1, 1, block_out_channels=(32, 64), layers_per_block=1, **kinds).eval()
+    steering = Steering.for_painter(unet, grid=2, hidden_size=32, num_heads=2, encoder_widths=(32,)).eval()
+    pipe = path_fast.PaThPipeline(steering, unet, miniature().scheduler).run_on("cpu", precision="int8")
+    given = (*torch.randn(2, 2, 1, 16, 16), torch.randn(2, 4, steering.adapter.in_channels))
+    with torch.no_grad():
+        exact = guided_step(pipe._plain_canvas(), *given)
+        for part in (steering, unet):
+            nn.Module.to(part, dtype)
+        with pipe._canvas(2) as canvas:
+            ours = guided_step(canvas, *(each.to(dtype) for each in given))
+    assert "runs as it is" in pipe.report()
+    assert {each.dtype for each in ours} == {dtype}
+    assert max(map(relative_error, ours, exact)) < 0.04

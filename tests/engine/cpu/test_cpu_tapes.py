@@ -22,6 +22,7 @@ from path_fast.kernels.cpu.painter import PainterKernels
 pytestmark = pytest.mark.usefixtures("poisoned")
 
 WINOGRAD_ERROR = 3e-6
+WINOGRAD_IN_BF16 = 2.5  # times the error of PyTorch: rounding at its points counts about five times
 MODELS = ["miniature", "sudoku-search", "maze-mini"]
 
 
@@ -162,8 +163,8 @@ def test_tapes_go_with_their_owner_and_not_into_its_copies():
 
 def test_memory_is_used_again_along_the_walk():
     fused(pipe := loaded("maze-mini"), *inputs(pipe, 2))
-    largest = max(each.scratch_floats for each in replays.replays_of(pipe)._prepared.tapes.values())
-    assert 3 < largest / (48 * 48 * 32) < 8
+    largest = max(each.scratch_bytes for each in replays.replays_of(pipe)._prepared.tapes.values())
+    assert 3 < largest / (48 * 48 * 32 * 4) < 8
 
 
 def test_work_in_pytorch_cannot_slip_past_a_tape():
@@ -198,7 +199,7 @@ def test_ctrl_c_ends_a_replay():
 
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
-def test_a_narrow_painter_is_as_exact_as_pytorchs(name, dtype):
+def test_a_narrow_painter_is_nearly_as_exact_as_pytorchs(name, dtype):
     """In float32 it is `precision` that asks for bf16."""
     pipe, has_bf16 = loaded(name), library.current().instruction_set.has_bf16
     if dtype == torch.float32:
@@ -216,7 +217,7 @@ def test_a_narrow_painter_is_as_exact_as_pytorchs(name, dtype):
     ours = fused(pipe, *given)
     assert pipe.last_backend.reason.endswith("bf16" if has_bf16 and narrow == torch.bfloat16 else "fp32")
     assert ours.dtype == dtype
-    assert relative_error(ours, exact) < 2 * relative_error(plain, exact)
+    assert relative_error(ours, exact) < WINOGRAD_IN_BF16 * relative_error(plain, exact)
     with timing.recording():  # call by call
         assert torch.equal(fused(pipe, *given), ours)
 

@@ -12,7 +12,7 @@ from ....kernels.cpu import library
 from ....kernels.cpu.painter import PainterKernels
 from ....reference import State, Thinker
 from ... import painter_limits, tuned
-from ...canvas import PARTS, Canvas
+from ...canvas import Canvas
 from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
 from ...ranges import span
@@ -39,6 +39,12 @@ def _precision_of_painter(kernels: library.Library, options: Options, dtype: tor
     """Its narrowest is bf16, which `precision="int8"` allows too. A stored model's default is for its Thinker alone."""
     is_narrow = options.precision != "fp32" and (options.precision is not None or dtype == torch.bfloat16)
     return "bf16" if is_narrow and kernels.instruction_set.has_bf16 else "fp32"
+
+
+def _leaves_amx_idle(kernels: library.Library, request: Request) -> bool:
+    """Only where products are most of the work."""
+    is_wide = request.sizes is not None and request.sizes.width >= 256
+    return is_wide and kernels.name != "amx" and any(each.name == "amx" for each in library.supported())
 
 
 class Cpu(FusedBackend):
@@ -68,6 +74,9 @@ class Cpu(FusedBackend):
             "groups": "fp32",
             "paint": _precision_of_painter(kernels, request.options, request.dtype),
         }
+        if precisions[request.work] == "bf16" and _leaves_amx_idle(kernels, request):
+            advice = "PATH_FAST_ISA=amx or backend='reference' may be faster"
+            warnings.warn(f"path_fast is running bf16 without AMX, which PyTorch uses: {advice}", SlowPathWarning, 2)
         return f"{kernels.name} kernels in {precisions[request.work]}"
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
@@ -108,11 +117,7 @@ class Cpu(FusedBackend):
         return sessions.open_session(thinker, like, heads, options.precision_on_cpu())
 
     def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
-        found = painter_limits.obstacles(plain, _LIMITS)
-        causes = (cause for part, cause in found.items() if cause and not part.startswith("encoder"))
-        if plain.dtype != torch.float32 and (cause := next(causes, None)):
-            return dict.fromkeys(PARTS, f"in {plain.dtype} the CPU's Painter is fused whole or not at all, and {cause}")
-        return found
+        return painter_limits.obstacles(plain, _LIMITS)
 
     def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
         precision = _precision_of_painter(kernels := library.current(), options, plain.dtype)

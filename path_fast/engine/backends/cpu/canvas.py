@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ....kernels.cpu import cores, timing
 from ....kernels.cpu.library import Library
-from ....kernels.cpu.packed import as_floats, floats
+from ....kernels.cpu.packed import empty
 from ....kernels.cpu.painter import PainterKernels
 from ....kernels.cpu.tape import Recorder, Tape
 from ....reference.adapter import Controls
@@ -30,7 +30,7 @@ PIXELS_ON_TAPE, PIXELS_WITHOUT = 10_500, 21_000
 class CpuCanvas(Canvas):
     """It reads the weights when it first needs them, and takes them to stand while it is open.
 
-    Whatever their dtype, the pictures between its kernels are in fp32.
+    Whatever their dtype, the pictures between its kernels are stored in `precision`.
     """
 
     def __init__(self, plain: Canvas, library: Library, precision: str, limits: Limits, replays: Replays) -> None:
@@ -63,7 +63,7 @@ class CpuCanvas(Canvas):
     def steer(self, branch: int, logits: Tensor) -> None:
         adapter, controls = self.adapter, self._controls.get(branch)
         if controls is None or len(controls.mid) != len(logits):
-            controls = fused_steering.empty_controls(adapter, len(logits), floats(0))
+            controls = fused_steering.empty_controls(adapter, len(logits), empty(0, dtype=self._kernels.dtype))
         self._controls[branch] = controls
 
         def walk(kernels: PainterKernels, code: Tensor, *flat: Tensor) -> list[Tensor]:
@@ -82,7 +82,7 @@ class CpuCanvas(Canvas):
 
     def _code(self, logits: Tensor) -> Tensor:
         """The adapter's, channels last."""
-        return as_floats(self.adapter.code(logits).permute(0, 2, 3, 1))
+        return self._kernels.stored(self.adapter.code(logits).permute(0, 2, 3, 1))
 
     def predict(self, x_t: Tensor, t: Tensor) -> list[Tensor]:
         """One copy each way both cuts the patches and moves the channels last."""
@@ -124,7 +124,7 @@ class CpuCanvas(Canvas):
 
         if not branches:
             return []
-        given = [as_floats(x_t.permute(0, 2, 3, 1)), self._time_terms(t)]
+        given = [self._kernels.stored(x_t.permute(0, 2, 3, 1)), self._time_terms(t)]
         given += [control for controls in branches for control in (*controls.skips, controls.mid)]
         return [each.permute(0, 3, 1, 2).to(x_t.dtype) for each in self._replay("paint", walk, given)]
 

@@ -7,10 +7,11 @@ import copy
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ....kernels.cpu.instruction_sets import InstructionSet
 from ....reference.blocks import Attention, Network, Rope, rotate
@@ -56,7 +57,7 @@ def _sliced_in_int8(span: int, short_sums: bool, limit: int) -> Rounding:
     return lambda rows: torch.cat([in_int8(part, limit, short_sums) for part in rows.split(span, -1)], -1)
 
 
-def _round(layer: nn.Module, weights: Rounding, inputs: Rounding) -> None:
+def _round(layer: Any, weights: Rounding, inputs: Rounding) -> None:
     layer.weight.data = weights(layer.weight.data)
     layer.register_forward_pre_hook(lambda _, given: inputs(given[0]))
 

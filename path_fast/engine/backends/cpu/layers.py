@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_weight
 
 from ....kernels.cpu import layers, library
 from ....kernels.cpu.painter import PainterKernels
@@ -22,7 +23,7 @@ _FEWEST_CHANNELS = 16  # on either side. With fewer, Winograd's transforms of a 
 
 
 def _last(picture: Tensor) -> Tensor:
-    return picture.permute(0, 2, 3, 1).contiguous()
+    return picture.permute(0, 2, 3, 1).float().contiguous()
 
 
 def _first(picture: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ def _weight_gradient(x: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
     if weight.shape[2] == 1:
         return (grad.flatten(0, 2).T @ x.flatten(0, 2)).view_as(weight)
     if min(weight.shape[:2]) < _FEWEST_CHANNELS:
-        return nn.grad.conv2d_weight(_first(x), weight.shape, _first(grad), padding=1)
+        return conv2d_weight(_first(x), weight.shape, _first(grad), padding=1)
     return layers.filter_gradient(library.current(), x, grad)
 
 
