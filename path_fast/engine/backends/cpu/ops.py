@@ -19,7 +19,7 @@ _LIBRARY = torch.library.Library("path_fast", "FRAGMENT")
 
 
 def plain_operator(name: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """For one without a gradient. It is spared `custom_op`'s wrappers, whose first call imports torch.compile."""
+    """It has no gradient of its own, and is spared `custom_op`'s wrappers, whose first call imports torch.compile."""
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
         _LIBRARY.define(name.partition("::")[2] + torch.library.infer_schema(function, mutates_args=()))

@@ -4,21 +4,22 @@ A round hashes the weights once, keeps its states in fp32, and adds to one gradi
 gets the weights' fingerprint from the forward pass, and finds their packing by it.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from ....kernels.cpu import library, thinker
 from ....kernels.cpu.thinker import Network
 from ....reference import State
 from ...core import Core
 from .check import checked
+from .ops import plain_operator
 from .precision import precision_for
 
 
-@torch.library.custom_op("path_fast::cpu_forward", mutates_args=(), device_types="cpu")
+@plain_operator("path_fast::cpu_forward")
 def _forward(
     inputs: list[Tensor], weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float, l_cycles: int
 ) -> list[Tensor]:
@@ -40,7 +41,7 @@ def _forward(
     return [*(result.to(like.dtype) for result in results), fingerprint, *tapes]
 
 
-@_forward.register_fake
+@torch.library.register_fake("path_fast::cpu_forward")
 def _(
     inputs: list[Tensor], weights: list[Tensor], cos: Tensor | None, sin: Tensor | None, eps: float, l_cycles: int
 ) -> list[Tensor]:
@@ -51,7 +52,7 @@ def _(
     return [*results, like.new_empty(16, dtype=torch.uint8), *tapes]
 
 
-@torch.library.custom_op("path_fast::cpu_backward", mutates_args=(), device_types="cpu")
+@plain_operator("path_fast::cpu_backward")
 def _backward(
     grads: list[Tensor],
     fingerprint: Tensor,
@@ -72,36 +73,37 @@ def _backward(
     return [each.to(own.dtype) for each, own in zip((total, *weight_grads), (like, *weights), strict=True)]
 
 
-@_backward.register_fake
+@torch.library.register_fake("path_fast::cpu_backward")
 def _(grads: list[Tensor], fingerprint: Tensor, tapes: list[Tensor], weights: list[Tensor], *_: Any) -> list[Tensor]:
     return [tensor.new_empty(tensor.shape) for tensor in (grads[0], *weights)]
 
 
-def _keep(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
-    given, weights, cos, sin, _eps, l_cycles = inputs
-    kept = output[-l_cycles - 2 :]
-    ctx.save_for_backward(cos, sin, *kept, *weights)
-    ctx.inputs, ctx.results, ctx.tapes = len(given), len(output) - len(kept), l_cycles + 1
-    ctx.mark_non_differentiable(*kept)
-    ctx.set_materialize_grads(False)  # or autograd would fill a gradient with zeros for each tape
+class _Differentiable(torch.autograd.Function):
+    """`register_autograd` would do the same, and take as long as a small network does."""
 
+    @staticmethod
+    def forward(
+        ctx: Any, cos: Tensor | None, sin: Tensor | None, eps: float, l_cycles: int, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.inputs, ctx.tapes = 3 if l_cycles else 1, l_cycles + 1
+        inputs, weights = list(tensors[: ctx.inputs]), list(tensors[ctx.inputs :])
+        outputs = _forward(inputs, weights, cos, sin, eps, l_cycles)
+        ctx.save_for_backward(cos, sin, *outputs[-l_cycles - 2 :], *weights)
+        return tuple(outputs[: -l_cycles - 2])
 
-def _differentiate(ctx: Any, grads: list[Tensor | None]) -> tuple[Any, ...]:
-    cos, sin, fingerprint, *rest = ctx.saved_tensors
-    like = next(grad for grad in grads if grad is not None)
-    given = [torch.zeros_like(like) if grad is None else grad for grad in grads[: ctx.results]]
-    first, *weight_grads = _backward(given, fingerprint, rest[: ctx.tapes], rest[ctx.tapes :], cos, sin)
-    return [first, *[None] * (ctx.inputs - 1)], weight_grads, None, None, None, None
-
-
-_forward.register_autograd(_differentiate, setup_context=_keep)
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        cos, sin, fingerprint, *rest = ctx.saved_tensors
+        first, *weight_grads = _backward(list(grads), fingerprint, rest[: ctx.tapes], rest[ctx.tapes :], cos, sin)
+        return None, None, None, None, first, *[None] * (ctx.inputs - 1), *weight_grads
 
 
 def call(x: Tensor, core: Core) -> Tensor:
     """The blocks alone, without damping or noise."""
-    return _forward([x], core.weights, core.cos, core.sin, core.eps, 0)[0]
+    return _Differentiable.apply(core.cos, core.sin, core.eps, 0, x, *core.weights)[0]
 
 
 def a_round(c: Tensor, state: State, l_cycles: int, core: Core) -> State:
     """Of one network without damping or noise, from a state that carries no gradient."""
-    return State(*_forward([c, *state], core.weights, core.cos, core.sin, core.eps, l_cycles)[:2])
+    return State(*_Differentiable.apply(core.cos, core.sin, core.eps, l_cycles, c, *state, *core.weights))
