@@ -187,8 +187,10 @@ def curve_sections(results: Results, name: str) -> list[str]:
     table = _table(
         rows, "model", "curve", "largest budget", f"solved of {results['count']}", "share", "GFLOP", "seconds"
     )
+    earlier = {row["model"]: row["measured"] for row in last if "measured" in row}
+    others = "".join(f" `{model}` is from a run of {run}." for model, run in earlier.items())
     variant = Path(name).stem.removeprefix("curves").replace("-gpu", " on a GPU").replace("-", ", ", 1)
-    return [f"## Accuracy against compute{variant}", _source(results, name), figure, table]
+    return [f"## Accuracy against compute{variant}", _source(results, name) + others, figure, table]
 
 
 def steering_sections(results: Results, name: str) -> list[str]:
@@ -212,7 +214,7 @@ def _rows_as_they_are(rows: list[Results]) -> str:
 
 
 def photo_sections(results: Results, name: str) -> list[str]:
-    return ["## Photos", _source(results, name), _rows_as_they_are(results["sets"])]
+    return [f"## {Path(name).stem.capitalize()}", _source(results, name), _rows_as_they_are(results["sets"])]
 
 
 def typed_sections(results: Results, name: str) -> list[str]:
@@ -347,6 +349,7 @@ def main() -> None:
         "rules": rule_sections,
         "curves": curve_sections,
         "photos": photo_sections,
+        "screenshots": photo_sections,
         "steering": steering_sections,
         "tune": tuning_sections,
         "study": study_sections,
