@@ -117,11 +117,11 @@ def apply(library: Library, network: Network, x: Tensor) -> Tensor:
     return out.to(x.dtype)
 
 
-def empty_tape(library: Library, network: Network, x: Tensor, precision: str) -> Tensor:
+def tape_shape(library: Library, network: Network, x: Tensor, precision: str) -> tuple[int, int]:
     shape = network.shape_for(x)
     library.functions.path_fast_tape_floats.restype = ctypes.c_int64
     floats = library.functions.path_fast_tape_floats(ctypes.byref(shape), api.FORMATS.index(precision), int(x.shape[1]))
-    return x.new_empty(x.shape[0], floats, dtype=torch.float32)
+    return x.shape[0], floats
 
 
 def forward(library: Library, network: Network, x: Tensor, tape: Tensor) -> Tensor:

@@ -38,7 +38,11 @@ class WeightGradient {
         }
       }
     };
-    for_each_vector([&](float* sum, float* place, int count) { store(sum, load_up_to(place, accumulate * count)); });
+    for_each_vector([&](float* sum, float* place, int count) {
+      if (accumulate)
+        prefetch(place, 8 * linear.inputs * sizeof(float), 1);  // rows are too far apart for the hardware's
+      store(sum, load_up_to(place, accumulate * count));
+    });
     for (size_t i = 0; i < terms_.size(); ++i)
       add_term(terms_[i], terms_[std::min(i + 1, terms_.size() - 1)], patch, sums);
     for_each_vector([&](float* sum, float* place, int count) { store_up_to(place, count, load(sum)); });

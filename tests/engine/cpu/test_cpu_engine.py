@@ -9,6 +9,7 @@ import sys
 import textwrap
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,7 +21,7 @@ import path_fast
 from path_fast.engine import self_check
 from path_fast.engine.core import core_of
 from path_fast.engine.self_check import relative_error
-from path_fast.kernels.cpu import library, packed, thinker, timing
+from path_fast.kernels.cpu import library, packed, recycling, thinker, timing
 from path_fast.kernels.cpu.instruction_sets import INSTRUCTION_SETS
 from path_fast.reference import blocks
 
@@ -330,3 +331,16 @@ def test_bf16_beside_an_idle_matrix_unit_is_named(monkeypatch):
     monkeypatch.setattr(library, "supported", lambda: with_amx)
     with pytest.warns(path_fast.SlowPathWarning, match="bf16 without AMX"):
         pair(256)[0](torch.randn(1, 9, 256).bfloat16())
+
+
+def test_a_tapes_memory_comes_back_only_when_nothing_holds_it(monkeypatch):
+    monkeypatch.setattr(recycling, "_spare", deque())
+    first = recycling.recycled(512, 1024)
+    view, address = first[3], first.data_ptr()
+    del first
+    assert (second := recycling.recycled(512, 1024)).data_ptr() != address
+    del view
+    assert recycling.recycled(1024, 512).data_ptr() == address
+    monkeypatch.setattr(recycling, "MOST_KEPT", second.nbytes)
+    del second
+    assert len(recycling._spare) == 1

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from ....kernels.cpu import library, thinker
+from ....kernels.cpu.recycling import recycled
 from ....kernels.cpu.thinker import Network
 from ....reference import State
 from ...core import Core
@@ -27,7 +28,7 @@ def _forward(
     like = inputs[0]
     kernels = checked(precision := precision_for(library.current(), None, like.dtype))
     network = Network(weights, cos, sin, eps).trainable(kernels, like, precision)
-    tapes = [thinker.empty_tape(kernels, network, like, precision) for _ in range(l_cycles + 1)]
+    tapes = [recycled(*thinker.tape_shape(kernels, network, like, precision)) for _ in range(l_cycles + 1)]
     if l_cycles:
         c, y, z = (each.float() for each in inputs)
         drive = y + c
@@ -48,7 +49,8 @@ def _(
     like, kernels = inputs[0], library.current()
     network, precision = Network(weights, cos, sin), precision_for(kernels, None, like.dtype)
     results = [like.new_empty(like.shape) for _ in range(2 if l_cycles else 1)]
-    tapes = [thinker.empty_tape(kernels, network, like, precision) for _ in range(l_cycles + 1)]
+    shape = thinker.tape_shape(kernels, network, like, precision)
+    tapes = [like.new_empty(shape, dtype=torch.float32) for _ in range(l_cycles + 1)]
     return [*results, like.new_empty(16, dtype=torch.uint8), *tapes]
 
 
