@@ -338,7 +338,8 @@ def test_a_tapes_memory_comes_back_only_when_nothing_holds_it(monkeypatch):
     first = recycling.recycled(512, 1024)
     view, address = first[3], first.data_ptr()
     del first
-    assert (second := recycling.recycled(512, 1024)).data_ptr() != address
+    second = recycling.recycled(512, 1024)
+    assert second.data_ptr() != address
     del view
     assert recycling.recycled(1024, 512).data_ptr() == address
     monkeypatch.setattr(recycling, "MOST_KEPT", second.nbytes)
