@@ -63,6 +63,8 @@ def open_picture(
             if shrink_to is None:
                 return as_shown(picture)
             picture.draft(None, (shrink_to, shrink_to))  # a JPEG then decodes at a fraction of its size
+            if max(picture.size) > shrink_to * min(picture.size):  # `thumbnail` may round such a side down to nothing
+                return as_shown(picture).resize((min(picture.width, shrink_to), min(picture.height, shrink_to)))
             if picture.mode in ("L", "RGB", "RGBA"):  # before the copies that transparency takes
                 picture.thumbnail((shrink_to, shrink_to))
             (shown := as_shown(picture)).thumbnail((shrink_to, shrink_to))
