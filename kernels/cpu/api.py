@@ -1,6 +1,7 @@
 """Mirrors csrc/cpu/api.h, which says what each field means."""
 
 import ctypes
+import math
 from collections.abc import Iterator
 from ctypes import c_float, c_int, c_int64, c_uint64, c_void_p
 from typing import Any
@@ -40,6 +41,11 @@ def address(tensor: Tensor, is_picture: bool = False) -> int:
     if not (is_known and tensor.is_cpu and tensor.is_contiguous()):
         raise TypeError(f"the CPU kernels take contiguous float32 tensors, not {tensor.dtype} on {tensor.device}")
     return tensor.data_ptr()
+
+
+def parts_of_combine(pixels: int) -> int:
+    """For which it gives moments."""
+    return math.ceil(pixels / (BLOCK_SIDE * MOMENT_ROWS))
 
 
 def check_depth(rounds: int, l_cycles: int) -> None:

@@ -8,10 +8,8 @@ from . import api
 from .library import Library
 from .packed import Packed, as_floats, cached, empty, pack
 
-_MOST_SHARES, _BLOCKS_A_SHARE = (
-    32,
-    16,
-)  # a share ends by transforming its sums back, which costs as much as a few blocks
+_MOST_SHARES = 32
+_BLOCKS_A_SHARE = 16  # a share ends by transforming its sums back, which costs as much as a few blocks
 
 
 def conv(
@@ -30,8 +28,7 @@ def conv_backward(library: Library, grad: Tensor, weight: Tensor) -> Tensor:
 def filter_gradient(library: Library, x: Tensor, grad: Tensor) -> Tensor:
     """Of a 3 × 3 filter, shaped like its weight."""
     batch, height, width, inputs = x.shape
-    blocks = batch * math.ceil(height / api.BLOCK_SIDE) * math.ceil(width / api.BLOCK_SIDE)
-    shares = min(_MOST_SHARES, math.ceil(batch * height * width / api.BLOCK_SIDE**2 / _BLOCKS_A_SHARE), blocks)
+    shares = min(_MOST_SHARES, math.ceil(batch * height * width / api.BLOCK_SIDE**2 / _BLOCKS_A_SHARE))
     out = empty(shares, inputs, 3, 3, grad.shape[3])
     arguments = api.FilterGradient(_source(x), _source(grad), batch, shares, out)
     library.call("filter_gradient", arguments, {"a filter's gradient": 18 * inputs * grad.numel()})
@@ -43,7 +40,7 @@ def norm_silu(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """silu(GroupNorm(x)), and for the backward pass its moments and its scales and shifts."""
     batch, height, width, channels = x.shape
-    parts = math.ceil(height * width / (api.BLOCK_SIDE * api.MOMENT_ROWS))
+    parts = api.parts_of_combine(height * width)
     out, affine, moments = empty(*x.shape), empty(batch, 2, channels), empty(batch, parts, 2, channels)
     sizes, stage = (batch, height * width, channels, 0), {"GroupNorm and SiLU": 0}
     library.call("combine", api.Combine(x, None, None, None, *sizes, None, moments), stage)

@@ -165,16 +165,8 @@ class PainterKernels:
             self._source(source, affine, upsample, linear),
             self._source(shortcut.source) if shortcut else api.Source(),
             self._copy([layer.bias for layer in layers]),
-            *(
-                extra_bias,
-                self._stored_or_none(residual),
-                batch,
-                height,
-                width,
-                api.SILU_POOL if pool else api.PLAIN,
-                out,
-                moments,
-            ),
+            *(extra_bias, self._stored_or_none(residual)),
+            *(batch, height, width, api.SILU_POOL if pool else api.PLAIN, out, moments),
         )
         count = sum(map(Tensor.numel, weights)) + (shortcut.weight.numel() if shortcut else 0)
         stage = f"conv {shape.side}×{shape.side}, {shape.inputs} to {shape.outputs}, at {height}"
@@ -191,7 +183,7 @@ class PainterKernels:
     ) -> Tensor:
         batch, height, width, channels = values.shape
         _check_addend(values, addend)
-        moments = self._empty(batch, math.ceil(height * width / (api.BLOCK_SIDE * api.MOMENT_ROWS)), 2, channels)
+        moments = self._empty(batch, api.parts_of_combine(height * width), 2, channels)
         arguments = api.Combine(
             *(self.stored(values), affine, bias, self._stored_or_none(addend)),
             *(batch, height * width, channels, per_image(addend), out, moments, self._format),

@@ -1,7 +1,7 @@
 """Memory that comes back when its tensor goes.
 
-The C library hands a large block back to the system, which clears every page of it before it is used again. For the
-tapes of a training step, that took a twentieth of the step.
+The C library hands a large block back to the system, which clears every page of it before it is used again. The
+tapes of a training step would pay for that in every step.
 """
 
 import math

@@ -102,13 +102,13 @@ class FusedUNet:
         unet, limits = self.unet, self.limits
         time = t if isinstance(t, Time) else Time.at(unet, t)
         if obstacle(unet.conv_in, limits, is_first=True):
-            h = self._measured(_channels_last(unet.conv_in(x_t)))
+            h = self._measured(channels_last(unet.conv_in(x_t)))
         else:
             h = self.kernels.first_conv(unet.conv_in, x_t)
         skips = [h.values]
         for block in unet.down_blocks:
             if obstacle(block, limits):
-                skips += map(_channels_last, block(hidden_states=self._for_a_module(h.values), temb=time.embedding)[1])
+                skips += map(channels_last, block(hidden_states=self._for_a_module(h.values), temb=time.embedding)[1])
                 h = self._measured(skips[-1])
                 continue
             for layer in block.resnets:
@@ -118,7 +118,7 @@ class FusedUNet:
                 h = self.kernels.conv(layer.conv, Joined(h.values))
                 skips.append(h.values)
         if obstacle(unet.mid_block, limits):
-            return Trunk(skips, _channels_last(unet.mid_block(self._for_a_module(h.values), time.embedding)), time)
+            return Trunk(skips, channels_last(unet.mid_block(self._for_a_module(h.values), time.embedding)), time)
         h = self.resnet(unet.mid_block.resnets[0], time, h)
         if (layer := unet.mid_block.attentions[0]) is not None:
             h = self.self_attention(layer, h)
@@ -136,7 +136,7 @@ class FusedUNet:
             taken = [steered_skips.pop() for _ in block.resnets]
             if obstacle(block, self.limits, (h.values.shape[3], *(skip.shape[3] for skip, _ in taken))):
                 skips = tuple(self._for_a_module(skip + control) for skip, control in reversed(taken))
-                h = self._measured(_channels_last(block(self._for_a_module(h.values), skips, trunk.time.embedding)))
+                h = self._measured(channels_last(block(self._for_a_module(h.values), skips, trunk.time.embedding)))
                 continue
             for layer, (skip, control) in zip(block.resnets, taken, strict=True):
                 h = self.resnet(layer, trunk.time, h, skip, control)
@@ -145,7 +145,7 @@ class FusedUNet:
         if obstacle(unet.conv_out, self.limits):
             return unet.conv_out(unet.conv_act(unet.conv_norm_out(self._for_a_module(h.values))))
         affine = normalizer(kernels, unet.conv_norm_out, h)
-        return _channels_first(kernels.conv(unet.conv_out, Joined(h.values), affine).values)
+        return channels_first(kernels.conv(unet.conv_out, Joined(h.values), affine).values)
 
     def resnet(
         self, layer: Any, time: Time, x: Features, skip: Tensor | None = None, control: Tensor | None = None
@@ -170,7 +170,7 @@ class FusedUNet:
 
     def _for_a_module(self, picture: Tensor) -> Tensor:
         """Kernels may store their pictures in another dtype than the weights have."""
-        return _channels_first(picture).to(self.unet.conv_in.weight.dtype)
+        return channels_first(picture).to(self.unet.conv_in.weight.dtype)
 
     def _measured(self, picture: Tensor) -> Features:
         """No kernel will read a picture of another width, so that needs no moments."""
@@ -178,9 +178,9 @@ class FusedUNet:
         return Features(picture, self.kernels.measure(picture) if is_read else picture.new_empty(0))
 
 
-def _channels_last(picture: Tensor) -> Tensor:
+def channels_last(picture: Tensor) -> Tensor:
     return picture.permute(0, 2, 3, 1).contiguous()
 
 
-def _channels_first(picture: Tensor) -> Tensor:
+def channels_first(picture: Tensor) -> Tensor:
     return picture.permute(0, 3, 1, 2)

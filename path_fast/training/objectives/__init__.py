@@ -24,9 +24,7 @@ class Setup(NamedTuple):
     dtype: torch.dtype  # of the activations
     compiled: Callable[[Callable[..., Any]], Callable[..., Any]]  # torch.compile, where the recipe asks for it
     survey: Callable[[], Survey]  # of the examples. It is made once, and only if it is asked for
-    layers: Callable[[], AbstractContextManager[Any]] = (
-        nullcontext  # within which convolutions run on a backend's kernels
-    )
+    layers: Callable[[], AbstractContextManager[Any]] = nullcontext  # puts convolutions on a backend's kernels
 
 
 class Objective(Plugin):

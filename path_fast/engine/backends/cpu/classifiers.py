@@ -16,12 +16,11 @@ _KINDS = (nn.Sequential, nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.MaxPool2d, nn.Fl
 def classify_codes(encoder: CodeEncoder, cells: Tensor) -> Tensor:
     """`encoder.classify`. A ReLU and a maximum may change places."""
     convs: list[Any] = [encoder.first, *encoder.later]
-    if not all(map(_keeps_size, convs)):
+    if not all(map(keeps_size, convs)):
         return encoder.classify(cells)
     layers = [Layer(conv, pool=conv is not convs[-1]) for conv in convs]
-    return classify(library.current(), [*layers, Layer(encoder.hidden), Layer(encoder.head, relu=False)], cells).to(
-        cells.dtype
-    )
+    layers += [Layer(encoder.hidden), Layer(encoder.head, relu=False)]
+    return classify(library.current(), layers, cells).to(cells.dtype)
 
 
 def layers_of(network: nn.Sequential) -> list[Layer] | None:
@@ -32,7 +31,7 @@ def layers_of(network: nn.Sequential) -> list[Layer] | None:
     is_flat = False
     for module in network:
         last = layers[-1] if layers else None
-        if (isinstance(module, nn.Linear) and is_flat) or (_keeps_size(module) and not is_flat):
+        if (isinstance(module, nn.Linear) and is_flat) or (keeps_size(module) and not is_flat):
             layers.append(Layer(module, relu=False))  # type: ignore[arg-type]
         elif last and isinstance(module, nn.BatchNorm2d) and _is_fixed(module) and not (last.norm or last.relu):
             layers[-1] = last._replace(norm=module)
@@ -50,11 +49,11 @@ def layers_of(network: nn.Sequential) -> list[Layer] | None:
     return layers if all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors) else None
 
 
-def _keeps_size(conv: nn.Module) -> bool:
+def keeps_size(conv: nn.Module, sides: tuple[int, ...] = (3, 5)) -> bool:
     if not isinstance(conv, nn.Conv2d):
         return False
     is_plain = (conv.stride, conv.dilation, conv.groups, conv.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
-    return is_plain and (conv.kernel_size, conv.padding) in (((3, 3), (1, 1)), ((5, 5), (2, 2)))
+    return is_plain and (conv.kernel_size, conv.padding) in [((side, side), (side // 2, side // 2)) for side in sides]
 
 
 def _is_fixed(norm: nn.BatchNorm2d) -> bool:

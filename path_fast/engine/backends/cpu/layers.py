@@ -18,16 +18,14 @@ from ....kernels.cpu import layers, library
 from ....kernels.cpu.painter import PainterKernels
 from ....reference.adapter import Refine
 from ...bypass import bypassed
+from ...fused_unet import channels_first, channels_last
+from .classifiers import keeps_size
 
 _FEWEST_CHANNELS = 16  # on either side. With fewer, Winograd's transforms of a whole strip cost more than they save
 
 
 def _last(picture: Tensor) -> Tensor:
-    return picture.permute(0, 2, 3, 1).float().contiguous()
-
-
-def _first(picture: Tensor) -> Tensor:
-    return picture.permute(0, 3, 1, 2)
+    return channels_last(picture).float()
 
 
 class _Conv(torch.autograd.Function):
@@ -35,18 +33,15 @@ class _Conv(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None) -> Tensor:
         x, residual = _last(x), None if residual is None else _last(residual)
         ctx.save_for_backward(x if weight.requires_grad else None, weight)
-        return _first(layers.conv(library.current(), x, weight, bias, residual))
+        return channels_first(layers.conv(library.current(), x, weight, bias, residual))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), grad, (for_x, for_weight, for_bias, for_residual) = (
-            ctx.saved_tensors,
-            _last(given),
-            ctx.needs_input_grad,
-        )
+        (x, weight), grad = ctx.saved_tensors, _last(given)
+        for_x, for_weight, for_bias, for_residual = ctx.needs_input_grad
         return (
-            _first(layers.conv_backward(library.current(), grad, weight)) if for_x else None,
+            channels_first(layers.conv_backward(library.current(), grad, weight)) if for_x else None,
             _weight_gradient(x, grad, weight) if for_weight else None,
             grad.flatten(0, 2).sum(0) if for_bias else None,
             given if for_residual else None,
@@ -57,7 +52,7 @@ def _weight_gradient(x: Tensor, grad: Tensor, weight: Tensor) -> Tensor:
     if weight.shape[2] == 1:
         return (grad.flatten(0, 2).T @ x.flatten(0, 2)).view_as(weight)
     if min(weight.shape[:2]) < _FEWEST_CHANNELS:
-        return conv2d_weight(_first(x), weight.shape, _first(grad), padding=1)
+        return conv2d_weight(channels_first(x), weight.shape, channels_first(grad), padding=1)
     return layers.filter_gradient(library.current(), x, grad)
 
 
@@ -67,7 +62,7 @@ class _NormSilu(torch.autograd.Function):
         out, *kept = layers.norm_silu(library.current(), x := _last(x), weight, bias, groups, eps)
         ctx.save_for_backward(x, weight, *kept)
         ctx.settings = groups, eps
-        return _first(out)
+        return channels_first(out)
 
     @staticmethod
     @once_differentiable
@@ -77,7 +72,7 @@ class _NormSilu(torch.autograd.Function):
         x_grad, *others = layers.norm_silu_backward(
             library.current(), _last(grad), x, weight, groups, eps, moments, affine
         )
-        return _first(x_grad), *others, None, None
+        return channels_first(x_grad), *others, None, None
 
 
 def _conv(layer: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -99,10 +94,7 @@ def _resnet(layer: Any, input_tensor: Tensor, temb: Tensor) -> Tensor:
 
 
 def _takes_conv(layer: Any) -> bool:
-    if type(layer) is not nn.Conv2d or layer.weight.dtype != torch.float32:
-        return False
-    is_plain = (layer.stride, layer.dilation, layer.groups, layer.padding_mode) == ((1, 1), (1, 1), 1, "zeros")
-    return is_plain and (layer.kernel_size, layer.padding) in (((1, 1), (0, 0)), ((3, 3), (1, 1)))
+    return type(layer) is nn.Conv2d and layer.weight.dtype == torch.float32 and keeps_size(layer, (1, 3))
 
 
 def _takes_norm(norm: Any) -> bool:

@@ -28,7 +28,8 @@ def _forward(
     like = inputs[0]
     kernels = checked(precision := precision_for(library.current(), None, like.dtype))
     network = Network(weights, cos, sin, eps).trainable(kernels, like, precision)
-    tapes = [recycled(*thinker.tape_shape(kernels, network, like, precision)) for _ in range(l_cycles + 1)]
+    shape = thinker.tape_shape(kernels, network, like, precision)
+    tapes = [recycled(*shape) for _ in range(l_cycles + 1)]
     if l_cycles:
         c, y, z = (each.float() for each in inputs)
         drive = y + c
