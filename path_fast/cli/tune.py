@@ -15,6 +15,7 @@ from ..engine.backends import Options, Request, choose
 from ..engine.devices import default_dtype
 from ..interop import TRM
 from ..tuning import Session, Subject
+from ..tuning.worker import JobError
 from . import loading, options
 
 GPU_BATCHES, CPU_BATCHES = (256, 1, 16), (1, 16)
@@ -45,7 +46,8 @@ def tune(
     floats = asked or default_dtype(place)
     as_gpu = place.type == "cuda" or backend == "triton"
     with options.refusing(*options.RUN_ERRORS):
-        choose(Request("think", Options("triton" if as_gpu else "cpu"), place, floats))
+        if place.type != "cuda":  # a card may take only one process, so there the child asks
+            choose(Request("think", Options("triton" if as_gpu else "cpu"), place, floats))
         names = [model] if model else [Path(PAPER_SIZE), Path(DEFAULT)]
         subjects = [_subject(name, settings, tokens, paints=name == names[0]) for name in names]
     with staging(tuned.file_for(place).parent):  # a cache that cannot be written is refused now
@@ -62,7 +64,8 @@ def tune(
 
         session = Session(place, floats, 60 * minutes, show, as_gpu)
         try:
-            session.run(subjects, batch or (GPU_BATCHES if place.type == "cuda" else CPU_BATCHES), compare)
+            with options.refusing(JobError):
+                session.run(subjects, batch or (GPU_BATCHES if place.type == "cuda" else CPU_BATCHES), compare)
         except KeyboardInterrupt:
             status = _INTERRUPTED
     report = session.report()

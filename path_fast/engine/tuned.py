@@ -1,6 +1,6 @@
 """What `path-fast tune` has found on this machine.
 
-A file serves one processor, with one version of each library and one build of the kernels, and is named by their hash.
+A file serves one processor, with one version of each library and of the kernels, and is named by their hash.
 So none can be stale, and any can be deleted.
 """
 
@@ -54,9 +54,15 @@ def machine(device: torch.device) -> dict[str, str]:
         libraries |= {each.name: each.version for each in found} | {"cuda": str(torch.version.cuda)}
     else:
         processor = processor_name()
-    files = sorted(file for pattern in ("*.py", "*.so", "cpu/*.so") for file in _KERNELS.glob(pattern))
-    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return {"processor": processor, **libraries, "kernels": xxhash.xxh3_64_hexdigest(repr(stamps).encode())}
+    return {"processor": processor, **libraries, "kernels": _kernels_digest()}
+
+
+def _kernels_digest() -> str:
+    """Of their sources where those are at hand, since two builds of the same ones need not have the same bytes."""
+    built = sorted(_KERNELS.rglob("*.so"))
+    sources = sorted((_KERNELS.resolve().parent / "csrc").rglob("*.*")) or built
+    contents = map(Path.read_bytes, (*sorted(_KERNELS.rglob("*.py")), *sources))
+    return xxhash.xxh3_64_hexdigest(b"".join([*(file.name.encode() for file in built), *contents]))
 
 
 def file_for(device: torch.device) -> Path:

@@ -12,7 +12,6 @@ from ..engine.backends.gpu import plan as plans
 from ..engine.backends.gpu.layout import core_of, network_name
 from ..engine.backends.gpu.plan import LIBRARY, Plan
 from ..engine.tuned import Winner
-from ..kernels import hopper
 from ..kernels.tiles import HOPPER_TILES, AttentionTile, ProductTile
 from .trials import Think
 
@@ -27,13 +26,12 @@ ATTENTION_TILES = [AttentionTile(*tile) for tile in ((16, 128, 4), (32, 64, 2), 
 
 
 class Candidates:
-    def __init__(self, shape: Think) -> None:
+    def __init__(self, shape: Think, has_hopper: bool) -> None:
         with torch.device("meta"):
             thinker = reference.Thinker(**shape.config)
             self.core = core_of(thinker.L_level, thinker.rope_tables(torch.empty(1, shape.tokens, 1)))
         self.shape, self.sizes = shape, plans.sizes_of(self.core)
-        is_tabled = self.sizes == plans.TABLE_SIZES and shape.dtype == torch.bfloat16
-        self.has_hopper = is_tabled and hopper.obstacle(shape.device) is None
+        self.has_hopper = has_hopper and self.sizes == plans.TABLE_SIZES
 
     def whole_plans(self) -> Iterator[tuple[str, Winner]]:
         """The safe one comes first, so that an interrupted run has kept nothing worse."""

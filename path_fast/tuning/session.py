@@ -1,6 +1,7 @@
 """One run of the tuner: what is tried in which order, what is kept, and the report."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -75,13 +76,15 @@ class Session:
         """Whole plans and the Painter come before the finer search, which is what a deadline should cut."""
         from .gpu_candidates import Candidates
 
+        has_hopper = self._job("the card", CANDIDATE_SECONDS, trials.has_hopper, self.device, self.dtype)
         contests = [
-            (_Contest(self, f"{name}, think", shape, trials.think), Candidates(shape)) for name, shape in thinks
+            (_Contest(self, f"{name}, think", shape, trials.think), Candidates(shape, has_hopper))
+            for name, shape in thinks
         ]
         for contest, candidates in contests:
             contest.enter(candidates.whole_plans())
         for name, folder in paints:
-            backends = ("triton", "reference", *["cuda"] * any(each.has_hopper for _, each in contests))
+            backends = ("triton", "reference", *["cuda"] * has_hopper)
             shape = Paint(folder, GPU_PICTURES if self.device.type == "cuda" else 1, self.device, self.dtype)
             winners = ((each, _winner("paint", shape, str(self.dtype), each)) for each in backends)
             _Contest(self, f"{name}, Painter step", shape, trials.paint).enter(winners)
@@ -96,7 +99,8 @@ class Session:
 
     def _on_cpu(self, thinks: list[tuple[str, Think]], paints: list[tuple[str, str]], compares: bool) -> None:
         """A process runs one instruction set: the fastest overall of those that passed every check."""
-        built = [each.name for each in library.supported() if library.is_built(each)]
+        allowed = (each for each in library.supported() if each.by_default or each.name == os.getenv(library.VARIABLE))
+        built = [each.name for each in allowed if library.is_built(each)]
         built = [name for name in built if name != "portable"] or built  # it is for processors that have no other
         shapes: list[tuple[str, Any, Any]] = [
             (f"{name}, think in {precision}", shape._replace(precision=precision), trials.think)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .. import reference
 from ..engine import KernelMismatchError, SlowPathWarning, Thinker, tuned
+from ..engine.backends import BACKENDS, Options, Request, choose
 from ..engine.backends.gpu.graphs import capture, capture_stream
 from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.self_check import noise, relative_error
@@ -40,6 +41,13 @@ class Paint(NamedTuple):
     batch: int
     device: torch.device
     dtype: torch.dtype
+
+
+def has_hopper(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether csrc/cuda can run. It raises if Triton cannot. Asking opens the card, which only the child may do."""
+    request = Request("think", Options("triton"), device, dtype)
+    choose(request)
+    return BACKENDS["cuda"].obstacle(request._replace(options=Options("cuda"))) is None
 
 
 def think(shape: Think, candidate: Winner, fp8: str | None = None) -> float:

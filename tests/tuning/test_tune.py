@@ -64,6 +64,44 @@ def test_the_engine_runs_the_instruction_set_that_was_kept():
     assert thinker.last_backend.reason.startswith("portable")
 
 
+def test_a_set_that_has_to_be_asked_for_is_tried_only_then(monkeypatch):
+    def tried():
+        session = Session(CPU, torch.float32, 600, lambda _: None, as_gpu=False)
+        session.run([Subject("tiny", TINY, 5)], [1], compares=False)
+        return {each["name"] for each in session.results[0]["candidates"]}
+
+    monkeypatch.setattr(library, "supported", lambda: [library.INSTRUCTION_SETS[name] for name in ("amx", "avx2")])
+    monkeypatch.setattr(library, "is_built", lambda _: True)
+    monkeypatch.setattr(Worker, "run", lambda *_: 1.0)
+    assert tried() & {"amx", "avx2"} == {"avx2"}
+    monkeypatch.setenv(library.VARIABLE, "amx")
+    assert tried() >= {"amx", "avx2"}
+
+
+def test_winners_outlive_a_rebuild_but_not_a_change_of_the_sources(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuned, "_KERNELS", tmp_path / "kernels")
+    digests = []
+    for name in ("csrc/a.cu", "kernels/a.so", "kernels/a.so", "csrc/a.cu", "kernels/a.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(str(len(digests)))
+        digests.append(tuned.machine.__wrapped__(CPU)["kernels"])
+    assert (digests[1] == digests[2], len(set(digests))) == (True, 4)
+
+
+@pytest.mark.gpu
+def test_only_the_child_opens_the_card():
+    program = """if __name__ == "__main__":
+        import torch, path_fast.cli
+        try:
+            path_fast.cli.main()
+        finally:
+            assert not torch._C._cuda_hasPrimaryContext(0)
+    """
+    arguments = ["tune", "--model=sudoku-mini", "--batch=1", "--minutes=0.4", "--no-compare", "--json"]
+    report = json.loads(subprocess.check_output([sys.executable, "-c", program, *arguments]))
+    assert report["results"][0]["ms"]
+
+
 def test_a_damaged_file_is_passed_over_with_a_warning():
     tuned.file_for(CPU).parent.mkdir(parents=True)
     tuned.file_for(CPU).write_text('{"format_version": 1, "winners": [{')
