@@ -27,10 +27,13 @@ constexpr int kInterleaved = 4;
 template <class Array>
 constexpr size_t kCountOf = std::extent_v<std::remove_reference_t<Array>>;
 
-// 2^x for x up to 126, within 2e-7 of it. It stops falling at 2^-100, so that no product with it is a slow denormal.
-template <int kCount>
+// 2^x from -1/2 to 1/2, within 2e-7 of it and within 1e-4.
+constexpr float kExactPowers[] = {0.00132647273f, 0.00967151299f, 0.0555073358f, 0.240222424f, 0.693147004f, 1.0f};
+constexpr float kRoughPowers[] = {0.0551716f, 0.2426111f, 0.6932610f, 0.9999281f};
+
+// 2^x for x up to 126. It stops falling at 2^-100, so that no product with it is a slow denormal.
+template <const auto& kCoefficients = kExactPowers, int kCount>
 INLINE void power_of_two(Floats (&x)[kCount]) {
-  constexpr float kCoefficients[] = {0.00132647273f, 0.00967151299f, 0.0555073358f, 0.240222424f, 0.693147004f, 1.0f};
   constexpr float kBiasedRounder = kRounder + 127;
   Floats rounded[kCount], mantissa[kCount];
   UNROLLED for (int i = 0; i < kCount; ++i) x[i] = at_least(x[i], splat(-100.0f));

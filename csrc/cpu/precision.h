@@ -77,7 +77,7 @@ struct Stack {
 struct Fp32 {
   using Number = float;
   using Word = float;
-  using Unscaled = Fp32;  // the format of products between activations, and of MLP-T
+  using Unscaled = Fp32;  // the format of MLP-T, and of attention where it has none of its own
   static constexpr Format kFormat = kFp32;
   static constexpr int kPerWord = 1, kStripWords = kStrip, kSpareRows = 0;
   static constexpr bool kHasScales = false;

@@ -26,6 +26,11 @@ class InstructionSet(NamedTuple):
     def compiler_flags(self) -> list[str]:
         return [*FLAGS, *self.flags, f'-DISA_HEADER="isa/{self.name.replace("-", "_")}.h"']
 
+    @property
+    def attention_levels(self) -> int:
+        """The largest weight in its int8 attention, or 0 if it has none. x86 multiplies unsigned bytes."""
+        return 0 if self.short_sums or self.name == "amx" else 255 if self.architecture == "x86_64" else 127
+
     def builder_of(self, part: str) -> "InstructionSet":
         return self if self.base is None or part in self.own_parts else self.base.builder_of(part)
 

@@ -44,7 +44,7 @@ struct Activations {
 template <class Precision>
 struct MixerScratch {
   Attention<Precision> attention;
-  TokenMlp<Precision> token_mlp;
+  TokenMlp<typename Precision::Unscaled> token_mlp;
 
   void allocate(Arena& arena, const Shape& shape, int tokens) {
     shape.heads ? attention.allocate(arena, tokens, shape.width / shape.heads) : token_mlp.allocate(arena, shape);
@@ -54,7 +54,7 @@ struct MixerScratch {
 template <class Precision>
 class BlockRunner {
  public:
-  using Scratch = Widenable<MixerScratch, typename Precision::Unscaled>;
+  using Scratch = Widenable<MixerScratch, Precision>;
 
   const Shape& shape;
   const Activations<Precision>& activations;
@@ -118,10 +118,10 @@ class BlockRunner {
 
   void mix_tokens(Team& team, const Block& block, float eps) const {
     const int strips = ceil_div(shape.width, kStrip);
-    block.in_format_of_mixer([&](auto format) {
+    block.in_format_of(kIntoMixer, [&](auto format) {
       team.for_each(kTokenMlp, rows / tokens * strips, [&](int task) {
         float* strip = stream().at(task / strips * tokens, task % strips * kStrip);
-        scratch.in(format).token_mlp.run(block.token_mlp.in(format), eps, strip);
+        scratch.in(format).token_mlp.run(block.token_mlp.in(typename decltype(format)::Unscaled{}), eps, strip);
       });
     });
   }
@@ -129,7 +129,7 @@ class BlockRunner {
   // From the heads, or from the result of MLP-T, up to the block's last norm.
   void through_mlp(Team& team, Range chunk, const Block& block, float eps) const {
     if (shape.heads) {
-      block.in_format_of_mixer([&](auto format) {
+      block.in_format_of(kIntoMixer, [&](auto format) {
         attend(team, scratch.in(format).attention, activations.heads, tokens, chunk, activations.hidden.values);
       });
       block.in_format_of(kOutOfMixer, [&](auto format) {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "../attention.h"
 #include "../team.h"
+#include "int8_attention.h"
 
 // The angles for neighbouring channels that turn together, as order.h places them.
 class Rotation {

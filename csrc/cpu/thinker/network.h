@@ -54,9 +54,8 @@ struct BlockWeights {
     work(Narrow{});
   }
 
-  // Attention and MLP-T follow the projection into them.
   template <class Work>
-  void in_format_of_mixer(Work work) const {
+  void in_format_of_token_mlp(Work work) const {
     in_format_of<typename Precision::Unscaled>(kIntoMixer, work);
   }
 };
@@ -103,7 +102,7 @@ class Network : public Packed {
       allocate(kIntoMixer, block.qkv, shape.width, 3 * strips);
       allocate(kOutOfMixer, block.out, shape.width, strips);
     } else {
-      block.in_format_of_mixer([&](auto format) { block.token_mlp.in(format).allocate(arena_, shape); });
+      block.in_format_of_token_mlp([&](auto format) { block.token_mlp.in(format).allocate(arena_, shape); });
     }
     block.mlp.resize(ceil_div(shape.inner, kSliceUnits));
     for (int first = 0; first < shape.inner; first += kSliceUnits) {
@@ -130,7 +129,7 @@ class Network : public Packed {
       pack(kIntoMixer, block.qkv, shape.width, 0, Order::of_heads(shape), 0);
       pack(kOutOfMixer, block.out, shape.width, 0, Order::plain(shape.width), 0);
     } else {
-      block.in_format_of_mixer([&](auto format) {
+      block.in_format_of_token_mlp([&](auto format) {
         team.for_each(kPack, 2, [&](int i) { block.token_mlp.in(format).pack(shape, i == kOutOfMixer, sources[i]); });
       });
     }

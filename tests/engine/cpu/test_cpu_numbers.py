@@ -109,6 +109,13 @@ def test_narrow_formats_follow_their_emulation(instruction_set, precision, width
     assert_follows_the_emulation(precision, width, heads, tokens, mlp_t_tokens=tokens if mlp_t else None)
 
 
+@pytest.mark.parametrize(("width", "heads", "tokens"), [(64, 1, 283), (160, 1, 141), (12, 2, 1)])
+def test_int8_attention_over_several_blocks_of_keys(instruction_set, width, heads, tokens):
+    if not instruction_set.attention_levels:
+        pytest.skip("this set attends in floats")
+    assert_follows_the_emulation("int8", width, heads, tokens)
+
+
 @pytest.mark.parametrize("filled", [GROUP, 6, 2])
 @torch.no_grad()
 def test_no_16_bit_sum_overflows_when_weights_and_activations_line_up(instruction_set, filled, monkeypatch):

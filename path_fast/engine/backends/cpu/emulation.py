@@ -19,6 +19,7 @@ from ....reference.blocks import Attention, Network, Rope, rotate
 LIMIT, SHORT_WEIGHT_LIMIT, NORM_LIMIT = 127, 63, 177
 GROUP = 128  # inputs whose products share two 16-bit sums
 SLICE = 512  # units of the MLP that share a scale
+KEYS = 140  # whose weights share one
 
 Rounding = Callable[[Tensor], Tensor]
 
@@ -37,13 +38,16 @@ def in_bf16(values: Tensor) -> Tensor:
 
 
 def emulated(network: Network, precision: str, kernels: InstructionSet) -> Network:
-    """A copy that rounds both operands of each product. Attention and MLP-T take bf16 for int8, if the set has it."""
+    """A copy that rounds both operands of each product. Where a mixer has no int8 it takes bf16, if the set has it."""
     network = copy.deepcopy(network)
     if precision == "fp32":
         return network
     for name, layer in network.named_modules():
-        if isinstance(layer, Attention) and kernels.has_bf16:
-            layer.forward = functools.partial(_attention_in_bf16, layer)  # type: ignore[method-assign]
+        if isinstance(layer, Attention) and precision == "int8" and kernels.attention_levels:
+            mix = functools.partial(_mixed_in_int8, kernels.attention_levels)
+            layer.forward = functools.partial(_attention, layer, mix)  # type: ignore[method-assign]
+        elif isinstance(layer, Attention) and kernels.has_bf16:
+            layer.forward = functools.partial(_attention, layer, _mixed_in_bf16)  # type: ignore[method-assign]
         elif name.endswith("_proj") and precision == "int8" and ".mlp_t." not in name:
             span = SLICE if name.endswith("down_proj") else layer.weight.shape[1]
             rounded = functools.partial(_sliced_in_int8, span, kernels.short_sums)
@@ -62,10 +66,25 @@ def _round(layer: Any, weights: Rounding, inputs: Rounding) -> None:
     layer.register_forward_pre_hook(lambda _, given: inputs(given[0]))
 
 
-def _attention_in_bf16(layer: Attention, h: Tensor, rope: Rope) -> Tensor:
-    """For one block of keys. Over more, the kernel rounds each weight beside the largest score so far."""
+def _attention(layer: Attention, mix: Callable[..., Tensor], h: Tensor, rope: Rope) -> Tensor:
     q, k, v = layer.qkv_proj(h).unflatten(-1, (3, layer.num_heads, -1)).unbind(2)
-    q, k, v = (in_bf16(each).transpose(1, 2) for each in (rotate(q, rope), rotate(k, rope), v))
+    mixed = mix(*(each.transpose(1, 2) for each in (rotate(q, rope), rotate(k, rope), v)))
+    return layer.o_proj(mixed.transpose(1, 2).flatten(2))
+
+
+def _weights(q: Tensor, k: Tensor) -> Tensor:
     scores = q @ k.mT / math.sqrt(q.shape[-1])
-    weights = (scores - scores.amax(-1, keepdim=True)).exp()
-    return layer.o_proj((in_bf16(weights) @ v / weights.sum(-1, keepdim=True)).transpose(1, 2).flatten(2))
+    return (scores - scores.amax(-1, keepdim=True)).exp()
+
+
+def _mixed_in_bf16(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """For one block of keys. Over more, the kernel rounds each weight beside the largest score so far."""
+    weights = _weights(in_bf16(q), in_bf16(k))
+    return in_bf16(weights) @ in_bf16(v) / weights.sum(-1, keepdim=True)
+
+
+def _mixed_in_int8(levels: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """A scale for each query, for each head's keys, for each channel of its values, and for each block of weights."""
+    q, k, v = in_int8(q, LIMIT, False), in_int8(k.flatten(2), LIMIT, False).view_as(k), in_int8(v.mT, LIMIT, False).mT
+    weights = _sliced_in_int8(KEYS, False, levels)(_weights(q, k))
+    return weights @ v / weights.sum(-1, keepdim=True)
