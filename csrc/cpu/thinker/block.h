@@ -72,6 +72,7 @@ class BlockRunner {
       const bool is_last = &block == &network.blocks.back();
       if (shape.heads) {
         by_chunks(team, [&](Team& team, Range chunk) { project_heads(team, chunk, block); });
+        if (!is_narrow()) attend_to(team, {0, rows}, block);
       } else {
         mix_tokens(team, block, eps);
       }
@@ -94,15 +95,18 @@ class BlockRunner {
 
  private:
   using Block = BlockWeights<Precision>;
-  static constexpr int kWidestInChunks = 192;
+
+  bool is_narrow() const { return shape.width <= 192; }
 
   // Between two mixings of the tokens, rows are independent. A thread that takes a chunk of them through that whole
   // stretch waits for nobody and keeps its activations to itself, but has to read all the weights, and cannot hand
-  // work to a faster thread. That pays in narrow networks. With one chunk, the team splits each product.
+  // work to a faster thread. That pays in narrow networks, and for a short job in a narrow format, whose rows would
+  // otherwise pass from core to core after every product. With one chunk, the team splits each product.
   template <class Work>
   void by_chunks(Team& team, Work work) const {
     const int chunks = round_up(ceil_div(rows, kBlockRows), team.seats);
-    if (chunks == 1 || shape.width > kWidestInChunks || rows / chunks < kTileRows) return work(team, {0, rows});
+    const bool is_short = !kIsExact<Precision> && rows <= kBlockRows && rows / chunks > 2 * kTileRows;
+    if (chunks == 1 || !(is_short || (is_narrow() && rows / chunks >= kTileRows))) return work(team, {0, rows});
     team.for_each(kNested, chunks, [&](int chunk) {
       Team alone = team.alone();
       work(alone, Range{0, rows}.part(chunk, chunks));
@@ -113,6 +117,12 @@ class BlockRunner {
     block.in_format_of(kIntoMixer, [&](auto format) {
       product<1>(team, kQkv, activations.stream.in(format), chunk, block.qkv.in(format),
                  activations.heads.turning(rotation));
+    });
+  }
+
+  void attend_to(Team& team, Range queries, const Block& block) const {
+    block.in_format_of(kIntoMixer, [&](auto format) {
+      attend(team, scratch.in(format).attention, activations.heads, tokens, queries, activations.hidden.values);
     });
   }
 
@@ -129,9 +139,7 @@ class BlockRunner {
   // From the heads, or from the result of MLP-T, up to the block's last norm.
   void through_mlp(Team& team, Range chunk, const Block& block, float eps) const {
     if (shape.heads) {
-      block.in_format_of(kIntoMixer, [&](auto format) {
-        attend(team, scratch.in(format).attention, activations.heads, tokens, chunk, activations.hidden.values);
-      });
+      if (is_narrow()) attend_to(team, chunk, block);  // there a phase costs more than preparing all keys in each chunk
       block.in_format_of(kOutOfMixer, [&](auto format) {
         if (!kIsExact<decltype(format)>) encode_hidden(team, chunk, shape.width);
         product<1>(team, kOut, activations.hidden.in(format), chunk, block.out.in(format), adding(stream(), stream()));
