@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 from tabulate import tabulate
 
-from bench import records
 from bench.speed.cpu import results as cpu_results
+from path_fast.curves.drawing import write_figure
 from path_fast.evaluation.statistics import figure as printed
 from path_fast.evaluation.statistics import shown
 
@@ -177,20 +177,16 @@ def curve_sections(results: Results, name: str) -> list[str]:
     last = {(row["model"], row["curve"]): row for row in results["points"]}.values()
     rows = [
         (
-            *(row[key] for key in ("model", "curve", "budget", "solved")),
-            shown("accuracy", row["value"], row["low"], row["high"]),
-            row["gflops"],
-            row["seconds"],
+            *(row[key] for key in ("model", "curve")),
+            ", ".join(f"{key} {value}" for key, value in row["settings"].items() if key != "schedule"),
+            f"{shown('accuracy', row['value'], row['low'], row['high'])} of {results['models'][row['model']]['count']}",
+            *(row[key] for key in ("gflops", "seconds")),
         )
         for row in last
     ]
-    table = _table(
-        rows, "model", "curve", "largest budget", f"solved of {results['count']}", "share", "GFLOP", "seconds"
-    )
-    earlier = {row["model"]: row["measured"] for row in last if "measured" in row}
-    others = "".join(f" `{model}` is from a run of {run}." for model, run in earlier.items())
+    table = _table(rows, "model", "curve", "its last point", "solved", "GFLOP", "seconds")
     variant = Path(name).stem.removeprefix("curves").replace("-gpu", " on a GPU").replace("-", ", ", 1)
-    return [f"## Accuracy against compute{variant}", _source(results, name) + others, figure, table]
+    return [f"## Accuracy against compute{variant}", _source(results, name), figure, table]
 
 
 def steering_sections(results: Results, name: str) -> list[str]:
@@ -327,7 +323,7 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
         axes.margins(x=0.12)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(speed["device"], fontsize="small")
-    records.write_figure(path, figure)
+    write_figure(path, figure)
 
 
 def main() -> None:

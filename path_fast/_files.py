@@ -2,12 +2,14 @@
 
 import ctypes
 import errno
+import json
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 
@@ -48,6 +50,13 @@ def writing(target: str | os.PathLike[str], overwrite: bool = True) -> Iterator[
     check_target(target := Path(target), overwrite)
     with staging(target.parent) as scratch:
         yield scratch / target.name
+
+
+def write_rows(target: Path, head: dict[str, Any], name: str, rows: list[dict[str, Any]]) -> None:
+    """A JSON object with its `rows` under `name`, one a line, so that a change reads well in a diff."""
+    lines = ",\n".join(f" {json.dumps(row)}" for row in rows)
+    with writing(target) as staged:
+        staged.write_text(f'{json.dumps(head)[:-1]}, "{name}": [\n{lines}\n]}}\n')
 
 
 @contextmanager

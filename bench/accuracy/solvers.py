@@ -18,8 +18,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from bench import records
-from bench.accuracy.drawing import plot_band, tidy
 from path_fast._shipped import ASSETS, PAPER_SIZE
+from path_fast.curves.drawing import plot_band, tidy, write_figure
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import Answerer, evaluate, summarise
 from path_fast.models import Effort
@@ -111,7 +111,7 @@ def draw(source: Path, picture: Path) -> None:
             tidy(axes)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
     figure.supxlabel(f"{results['count']} puzzles each, with 95% intervals; {results['device']}.", fontsize="small")
-    records.write_figure(picture, figure)
+    write_figure(picture, figure)
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bench import records
-from bench.accuracy.drawing import tidy
 from path_fast._files import writing
+from path_fast.curves.drawing import tidy, write_figure
 from path_fast.engine.devices import default_device
 from path_fast.evaluation.statistics import BY_STEP
 from path_fast.solver import load
@@ -77,7 +77,7 @@ def draw(source: Path) -> None:
             )
             figure.colorbar(axes.imshow(shares.reshape(math.isqrt(len(shares)), -1)), label="% of blanks right")
             axes.set(title=f"{row['trial']}, {row['exam']}", xticks=[], yticks=[])
-    records.write_figure(source.with_suffix(".png"), figure)
+    write_figure(source.with_suffix(".png"), figure)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import pytest
 
 from bench import records
-from bench.accuracy import curves
+from bench.accuracy.breadth import draw
 from path_fast._shipped import ASSETS, PAPER_SIZE
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import CHECKED, evaluate, summarise
@@ -29,7 +29,7 @@ def sweep(pytestconfig):
         path = pytestconfig.getoption("--breadth-curves")
         path.parent.mkdir(parents=True, exist_ok=True)
         records.write(path, "points", rows, model=trained.recipe.name, puzzles=exam.name, count=count)
-        curves.draw_breadth(path, path.with_suffix(".png"))
+        draw(path, path.with_suffix(".png"))
 
 
 @pytest.mark.parametrize(("depth", "breadth"), POINTS)

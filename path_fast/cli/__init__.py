@@ -21,6 +21,7 @@ COMMANDS = {
     "paint": "Paint the answers to new puzzle pictures, with a model of any picture task.",
     "train": "Train a model.",
     "eval": "Measure a model's accuracy, with 95%% intervals.",
+    "curves": "Measure accuracy against FLOPs and seconds.",
     "diagnose": "Look inside a model's solves.",
     "portrait": "Animate a symbolic model's guesses, beside the phase portrait of its state.",
     "info": "Show the device, the backend that would run on it, and why.",

@@ -1,5 +1,6 @@
 """`path-fast eval`."""
 
+import functools
 import json
 import math
 import time
@@ -10,14 +11,12 @@ import torch
 import typer
 from tabulate import tabulate
 
-from .._shipped import ASSETS, located
+from .._shipped import located
 from .._world import joined
 from ..engine.breadth import Choice
 from ..evaluation.statistics import figure, shown
 from ..interop import TRM
-from ..interop.trm import FILE_NAME
 from ..solver import Solver
-from ..tasks import Data, DataError
 from . import loading, options
 
 
@@ -53,7 +52,7 @@ def evaluate(
     how: dict[str, Any] = {"backend": backend, "precision": precision}
     flags: dict[str, Any] = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check or None}
     with options.refusing(*options.RUN_ERRORS), joined(place) as world:
-        if _is_bare_checkpoint(model := located(model)):
+        if loading.is_bare_checkpoint(model := located(model)):
             from ..evaluation.upstream import score
 
             if given := [name for name, value in (flags | {"tries": tries > 1, "card": card}).items() if value]:
@@ -76,22 +75,12 @@ def evaluate(
             from ..training import export
 
             export.check_card(solver.trained, overwrite)
-        try:
-            result = solver.evaluate(split, limit, tries)
-        except DataError as error:
-            if data is not None or card or model.resolve().parent != ASSETS:
-                raise
-            typer.echo(f"{error}\nUntil then: generated puzzles, drawn with the shipped glyphs.", err=True)
-            solver.trained.data = Data(synthetic=True)
-            result = solver.evaluate(split, limit, tries)
+        evaluated = functools.partial(solver.evaluate, split, limit, tries)
+        result = evaluated() if card else loading.with_data_at_hand(solver, evaluated)
         if world.leads:
             _print(result, as_json, profiles)
             if card:
                 export.add_to_card(solver.trained, result, overwrite)
-
-
-def _is_bare_checkpoint(path: Path) -> bool:
-    return path.is_file() or ((path / FILE_NAME).is_file() and not any(path.glob("*.json")))
 
 
 def _print(result: dict[str, Any], as_json: bool, profiles: bool) -> None:

@@ -1,23 +1,48 @@
 """The model that `--model` names: a pipeline or a symbolic `TRM`, from any of the ways to store one."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+import typer
 from torch import nn
 
-from .._shipped import located
+from .._shipped import ASSETS, located
 from ..engine.devices import default_dtype
 from ..interop import TRM
+from ..interop.trm import FILE_NAME
 from ..store.trained import checkpoint_at
+from ..tasks import Data, DataError
 from .options import RUN_ERRORS, refusing
+
+if TYPE_CHECKING:
+    from ..solver import Solver
+
+Result = TypeVar("Result")
 
 
 def load(source: Path | str, settings: list[str] | None = None, ema: bool | None = None) -> Any:
     """On the CPU, in fp32. `source` may be the name of a shipped model."""
     with refusing(*RUN_ERRORS):
         return checkpoint_at(located(source), parsed(settings), ema)
+
+
+def is_bare_checkpoint(path: Path) -> bool:
+    return path.is_file() or ((path / FILE_NAME).is_file() and not any(path.glob("*.json")))
+
+
+def with_data_at_hand(solver: "Solver", work: Callable[[], Result]) -> Result:
+    """Only a shipped model may fall back on generated puzzles: for any other, those might not be what it learned."""
+    try:
+        return work()
+    except DataError as error:
+        if solver.trained.data.folder is not None or solver.trained.folder.resolve().parent != ASSETS:
+            raise
+        typer.echo(f"{error}\nUntil then: generated puzzles, drawn with the shipped glyphs.", err=True)
+        solver.trained.data = Data(synthetic=True)
+        return work()
 
 
 def parsed(settings: list[str] | None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..engine.backends import Options
 from ..engine.breadth import Choice, Starts
+from ..engine.flops import supervision_step_flops
 from ..search import Glimpse
 from ..tasks.answers import Attempt, Cost
 
@@ -64,10 +65,9 @@ class Hints(NamedTuple):
 class Answerer:
     """It answers a batch at a time, in so many `steps` unless `answer` gives whole `Attempts`."""
 
-    def __init__(
-        self, answer: Callable[..., Any], steps: int = 0, thinker: Any = None, step_flops: int | None = None
-    ) -> None:
-        self._answer, self.steps, self.thinker, self.step_flops = answer, steps, thinker, step_flops
+    def __init__(self, answer: Callable[..., Any], steps: int = 0, thinker: Any = None, tokens: int = 0) -> None:
+        self._answer, self.steps, self.thinker, self.tokens = answer, steps, thinker, tokens
+        self.step_flops = supervision_step_flops(thinker, tokens) if tokens else None
 
     def __call__(self, puzzles: Tensor, noise: list[torch.Generator]) -> Tensor | Candidates | Trajectory:
         return next(self.stream([(puzzles, noise)])).answers

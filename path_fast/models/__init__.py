@@ -66,6 +66,10 @@ class Model(Plugin):
     def answerer(self, network: nn.Module, effort: Effort, dtype: torch.dtype) -> Answerer:
         """It may hold a copy of the weights, and leaves `network` as it is."""
 
+    def lever(self, effort: Effort) -> tuple[str, int] | None:
+        """For a model without a Thinker: the field of an effort that sets its compute, and how far to sweep it."""
+        return None
+
     def asks_of(self, task: Task) -> dict[str, Any]:
         """Fields of the task that have to follow the model, such as the size that a pretrained Painter paints."""
         return {}

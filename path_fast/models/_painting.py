@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from ..engine.flops import supervision_step_flops
 from ..evaluation import Answerer, Attempts, Candidates, Hints
 from ..evaluation.answers import Batch
 from ..reference.weights import reading
@@ -25,8 +24,7 @@ class Painting(Answerer):
         self.pipe, self.effort, self.schedule = pipe, effort, stopping(schedule, effort.stop_after)
         pipe.is_frozen = True
         steps = sum(schedule.thinks) if isinstance(schedule, Schedule) else 0
-        step_flops = supervision_step_flops(pipe.thinker, pipe.steering.encoder.length)
-        super().__init__(self._explore, steps, pipe.thinker, step_flops)
+        super().__init__(self._explore, steps, pipe.thinker, pipe.steering.encoder.length)
 
     def stream(self, batches: Iterable[Batch], hints: Hints = Hints()) -> Iterator[Attempts]:  # noqa: B008
         if self.effort.breadth > 1:

@@ -26,6 +26,9 @@ class DeepThinking(Model, CriticSettings):
     def build(self, task: Task) -> "Network":
         return Network(self, symbols_of(task))
 
+    def lever(self, effort: Effort) -> tuple[str, int]:
+        return "n_sup", effort.n_sup or self.iterations
+
     def answerer(self, network: Any, effort: Effort, dtype: torch.dtype) -> Answerer:
         network = copy.deepcopy(network).to(dtype)
         iterations, device = effort.n_sup or self.iterations, next(network.parameters()).device

@@ -30,6 +30,9 @@ class Diffusion(Model):
     def build(self, task: Task) -> "Baseline":
         return Baseline(self, task)
 
+    def lever(self, effort: Effort) -> tuple[str, int]:
+        return "steps", effort.steps or USUAL_STEPS
+
     def answerer(self, network: Any, effort: Effort, dtype: torch.dtype) -> Answerer:
         trace = self.tracer(network, effort, dtype)
 

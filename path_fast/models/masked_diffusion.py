@@ -24,6 +24,9 @@ class MaskedDiffusion(Filler):
         masked = (puzzles == net.blank) & dice.chance(dice.uniform(1) ** (1 / self.skew), puzzles.shape[1])
         return net(net.clues(solutions.masked_fill(masked, net.blank)) + net.positions()), masked
 
+    def lever(self, effort: Effort) -> tuple[str, int]:
+        return "reveal", 64
+
     def fill(self, net: Transformer, puzzles: Tensor, effort: Effort, noise: list[torch.Generator]) -> Tensor:
         grids, places, reveal = puzzles, net.positions(), min(effort.reveal or _REVEAL, puzzles.shape[1])
         for _ in range(math.ceil(int((puzzles == net.blank).sum(1).max()) / reveal)):

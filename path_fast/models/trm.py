@@ -11,7 +11,6 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from ..engine.flops import supervision_step_flops
 from ..evaluation import Answerer, Attempts, Candidates, Trajectory
 from ..interop.trm import FILE_NAME, TRM
 from ..reference import Thinker
@@ -80,8 +79,7 @@ class Trm(Model, Dynamics, CriticSettings):
             starts = trm.explore(inputs, effort.breadth, n_sup, puzzle_ids=ids)
             return Candidates(starts._replace(answers=trm.decode(starts.answers)), effort.choose)
 
-        step_flops = supervision_step_flops(trm.thinker, trm.prefix_len + trm.tokens)
-        return Answerer(answer, n_sup, trm.thinker, step_flops)
+        return Answerer(answer, n_sup, trm.thinker, trm.prefix_len + trm.tokens)
 
     def save(self, network: Any, effort: Effort, folder: Path) -> None:
         if network.critic is not None:

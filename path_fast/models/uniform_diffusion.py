@@ -22,6 +22,9 @@ class UniformDiffusion(Filler):
         drafts = torch.where(dice.chance(dice.uniform(1), cells), net.token(dice.below(net.fillers, cells)), solutions)
         return _denoise(net, puzzles, drafts), puzzles == net.blank
 
+    def lever(self, effort: Effort) -> tuple[str, int]:
+        return "steps", effort.steps or _STEPS
+
     def fill(self, net: Transformer, puzzles: Tensor, effort: Effort, noise: list[torch.Generator]) -> Tensor:
         """Each step redraws a smaller share of the best guess so far, and guesses again."""
         steps, guesses = effort.steps or _STEPS, puzzles

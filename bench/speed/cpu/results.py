@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from bench import records
+from path_fast.curves.drawing import write_figure
 
 Row = dict[str, Any]
 OURS = "path_fast"
@@ -87,4 +87,4 @@ def draw_waterfall(stages: dict[str, Row], accuracy: dict[str, str], device: str
     axes.set(xlabel=f"seconds for one ordinary puzzle ({device})", xlim=(min(seconds) / 3, max(seconds) * 40))
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    records.write_figure(path, figure)
+    write_figure(path, figure)

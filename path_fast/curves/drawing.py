@@ -1,10 +1,16 @@
 """What the figures of accuracy share."""
 
+import io
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from PIL import Image
+
+from .._files import writing
 
 Numbers = Sequence[float]
 
@@ -25,3 +31,10 @@ def tidy(axes: Axes, logarithmic: bool = True) -> None:
         if (limits := axes.get_xlim())[1] < 16 * limits[0]:  # or there may be no tick at all
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+
+
+def write_figure(path: Path, figure: Figure) -> None:
+    """With a palette, which takes a third of the space."""
+    figure.savefig(drawn := io.BytesIO(), dpi=100)
+    with writing(path) as staged:
+        Image.open(drawn).convert("RGB").quantize(128, dither=Image.Dither.NONE).save(staged, "PNG", optimize=True)
