@@ -73,8 +73,13 @@ class Solving(Subject):
         if not isinstance(own, Painting):
             yield from deepening("depth", n_sup, cycles, schedule="standard")
             return
+        schedule = own.schedule
         most = schedule.max_n_sup if isinstance(schedule, Adaptive) else own.thinker.n_sup
-        yield from along("adaptive", "n_sup", most, cycles, schedule="adaptive")
+        painting = (
+            {} if isinstance(schedule, Schedule) else {"steps": schedule.steps, "stop_after": schedule.stop_after}
+        )
+        painting = {name: value for name, value in painting.items() if value}
+        yield from along("adaptive", "n_sup", most, cycles, schedule="adaptive", **painting)
         steps = min(reach.steps or USUAL_STEPS, len(own.pipe.scheduler))
         for name in ("efficient", "standard"):
             yield from deepening(name, n_sup, cycles, schedule=name, steps=steps)
