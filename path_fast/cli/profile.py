@@ -117,7 +117,7 @@ def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callab
     pictures = torch.rand(batch, config.image_channels, config.image_size, config.image_size).to(like)
     c, logits = (
         torch.randn(batch, config.grid**2, size).to(like)
-        for size in (config.hidden_size, pipe.steering.adapter.in_channels)
+        for size in (config.hidden_size, getattr(pipe.steering.adapter, "cue_channels", config.out_features))
     )
     t = torch.tensor([50], device=like.device)
     pipe.set_progress_bar_config(disable=True)

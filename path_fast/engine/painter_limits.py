@@ -82,7 +82,7 @@ def _find_obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
         if canvas.unet.config.in_channels > 3:
             found["encoder"] = "the kernels take up to 3 picture channels"
     found["adapter"] = None
-    if canvas.adapter.in_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
+    if canvas.adapter.code_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
         found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
     unet, widths = canvas.unet, list(canvas.unet.config.block_out_channels)
     found["painter.conv_in"] = obstacle(unet.conv_in, limits, is_first=True)

@@ -35,13 +35,11 @@ class GridThinker(PainterThinker):
     grounds: NonNegativeInt = 0
     regions: NonNegativeInt = 0  # of the grounds
     margin: tuple[NonNegativeInt, ...] = ()
-    groups: NonNegativeInt = 0  # rows of the table
     # Each lists its cells, counted from 0 row by row. If any are given, no others are learned.
     known_groups: tuple[tuple[NonNegativeInt, ...], ...] = ()
     # From this point of a stage on, the table's faint entries are 0. Its rate has to be 0 by then, since an entry that
     # chance takes below the limit never comes back.
     pruned_from: Share = 0.4
-    neighbours: bool = True  # a 3 × 3 convolution beside the table
     puzzle_features: NonNegativeInt = 15  # that the adapter sees of each cell of the puzzle
     hidden_size: PositiveInt = 64  # at least. Each head has a multiple of 16 features
     num_layers: PositiveInt = 1

@@ -54,6 +54,8 @@ class PainterThinker(Model, Dynamics):
     n_sup: PositiveInt = 16
     out_features: PositiveInt = 11
     mlp_t: bool = False  # mix the tokens with an MLP, in place of the paper's attention
+    groups: NonNegativeInt = 0  # or through so many learned groups, as `Thinker` describes
+    neighbours: bool = True  # with groups, also by a 3 × 3 convolution
     tied: bool = False  # tie its weights by the task's relations, and between the encoder's codes
     expansion: PositiveFloat = 4
     coupling: Literal["controlnet", "dit", "concat", "none"] = "controlnet"  # as `Steering` describes them
@@ -61,6 +63,7 @@ class PainterThinker(Model, Dynamics):
     painter_widths: Widths = (32, 64, 64)
     painter_layers_per_block: PositiveInt = 2
     painter_patch: PositiveInt = 1
+    puzzle_pixels: bool = False  # the adapter sees the puzzle too, so the Thinker need only carry the answer
     timesteps: PositiveInt = 100
     codes: NonNegativeInt = 0  # how many kinds of cell the coder looks for. With 0 there is no coder.
     coder_width: PositiveInt = 32
@@ -77,6 +80,7 @@ class PainterThinker(Model, Dynamics):
     def steering_settings(self, layout: Layout) -> dict[str, Any]:
         return self.model_dump(exclude=_NOT_STEERINGS) | {
             "grid": layout.grid,
+            "groups": self.groups or None,
             "encoder_positions": self.positions != "none",
         }
 
@@ -180,7 +184,7 @@ class PaTh(nn.Module):
         self.describer = None if objects is None else Describer(*objects, width)
         self.hint = steering.make_hint(self.painter, self.scheduler)
         self.coder = Coder(layout, settings.codes, settings.coder_width, settings.gallery) if settings.codes else None
-        self.patch_head = _make_patch_head(settings.out_features, layout) if settings.patch_head else None
+        self.patch_head = _make_patch_head(settings, layout) if settings.patch_head else None
         self.halting_head = nn.Linear(2 * width, 1)  # on the first token of y, before and after a supervision step
         nn.init.zeros_(self.halting_head.weight)
         nn.init.constant_(self.halting_head.bias, -1)
@@ -214,17 +218,20 @@ def _steering_for(pretrained: Any, settings: PainterThinker, layout: Layout, con
     config = {name: value for name, value in config.items() if not name.startswith("painter_")}
     config["painter_patch"] = 1 if earlier is None else earlier.config.painter_patch
     steering = sampling.Steering.for_painter(unet, **config, pixel_range=settings.pixel_range or usual_range)
-    shared = ("out_features", "bridge", "grid", "puzzle_features")
+    shared = ("out_features", "bridge", "grid", "puzzle_features", "puzzle_pixels")
     if earlier is not None and all(earlier.config[name] == steering.config[name] for name in shared):
         steering.adapter = earlier.adapter.train()
     return steering
 
 
-def _make_patch_head(features: int, layout: Layout) -> PatchHead:
+def _make_patch_head(settings: PainterThinker, layout: Layout) -> PatchHead:
     if layout.size % layout.grid:
         raise ValueError(f"model.patch_head: {layout.size} pixels do not divide into {layout.grid} patches a side")
-    head = PatchHead(features, layout.channels, layout.size // layout.grid)
+    head = PatchHead(settings.out_features, layout.channels, layout.size // layout.grid)
     head.proj.reset_parameters()  # from zero, it would learn one feature at a time
+    if settings.puzzle_pixels:  # changes are few, and a loud start teaches the Thinker to say nothing
+        for parameter in head.parameters():
+            parameter.data /= 32
     return head
 
 

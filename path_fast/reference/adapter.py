@@ -33,6 +33,7 @@ class Adapter(nn.Module):
 
     The first `skipped` tokens have no place in the picture, and are not read. The Painter takes squares of `patch`
     pixels as one, so `image_size` counts those. With a `puzzle_in`, the last of the `in_channels` come from the puzzle.
+    With `pixels`, a token's side and the picture's channels, the puzzle itself follows them at full resolution.
     """
 
     def __init__(
@@ -45,17 +46,21 @@ class Adapter(nn.Module):
         skipped: int = 0,
         patch: int = 1,
         puzzle_in: nn.Conv2d | None = None,
+        pixels: tuple[int, int] = (1, 0),
     ) -> None:
         super().__init__()
         if bridge not in ("softmax", "normalized", "logits"):
             raise ValueError(f"bridge must be 'softmax', 'normalized' or 'logits', got {bridge!r}")
         self.in_channels, self.image_size, self.bridge, self.skipped = in_channels, image_size, bridge, skipped
-        self.patch, self.puzzle_in = patch, puzzle_in
+        self.patch, self.puzzle_in, (self.cell, picture_channels) = patch, puzzle_in, pixels
+        self.sees_pixels = picture_channels > 0
+        self.cue_channels = in_channels + picture_channels * self.cell**2
+        self.code_channels = in_channels + picture_channels * patch**2
         self.bridge_norm = nn.BatchNorm2d(in_channels) if bridge == "normalized" else None
         self.stages, self.zero_convs = nn.ModuleList(), nn.ModuleList()
 
         channels = widths[0]
-        self._add_stage(channels, nn.Conv2d(in_channels, channels, 3, padding=1))
+        self._add_stage(channels, nn.Conv2d(self.code_channels, channels, 3, padding=1))
         layers = [layers_per_block] * len(widths) if isinstance(layers_per_block, int) else layers_per_block
         for level, width in enumerate(widths):
             if level > 0:
@@ -76,10 +81,11 @@ class Adapter(nn.Module):
 
     def cue(self, logits: Tensor, puzzles: Tensor) -> Tensor:
         """What `forward` takes: the logits, and after them what it sees of each token's part of the puzzle."""
-        if self.puzzle_in is None:
+        seen = [] if self.puzzle_in is None else [self.puzzle_in(2 * puzzles.to(self.puzzle_in.weight.dtype) - 1)]
+        seen += [F.pixel_unshuffle(2 * puzzles - 1, self.cell)] if self.sees_pixels else []
+        if not seen:
             return logits
-        seen = self.puzzle_in(2 * puzzles.to(self.puzzle_in.weight.dtype) - 1).flatten(2).mT
-        return torch.cat([logits.expand(len(seen), -1, -1), seen.to(logits.dtype)], dim=2)
+        return torch.cat([logits.expand(len(puzzles), -1, -1), *(s.flatten(2).mT.to(logits.dtype) for s in seen)], 2)
 
     def forward(self, logits: Tensor) -> Controls:
         """(batch, tokens, channels) logits of a square token grid to the Painter's residuals."""
@@ -91,12 +97,16 @@ class Adapter(nn.Module):
         return Controls(controls[:-1], controls[-1])
 
     def code(self, logits: Tensor) -> Tensor:
-        """The bridged logits as a (batch, channels, grid, grid) map."""
+        """The bridged logits as a (batch, channels, grid, grid) map, or beside the puzzle's pixels at their size."""
         grid = math.isqrt(logits.shape[1] - self.skipped)
-        code = logits[:, self.skipped :]
+        code, pixels = logits[:, self.skipped :, : self.in_channels], logits[:, :, self.in_channels :]
         if self.bridge == "softmax":  # along the last dimension, where it rounds alike in any batch
             own = self.in_channels - (0 if self.puzzle_in is None else self.puzzle_in.out_channels)
             beliefs = code[:, :, :own].softmax(2, dtype=torch.promote_types(code.dtype, torch.float32))
             code = torch.cat([beliefs, code[:, :, own:]], dim=2)
         code = code.transpose(1, 2).unflatten(2, (grid, grid)).to(self.timestep_mlp.mix.weight.dtype)
-        return code if self.bridge_norm is None else self.bridge_norm(code)
+        code = code if self.bridge_norm is None else self.bridge_norm(code)
+        if not self.sees_pixels:
+            return code
+        puzzle = F.pixel_unshuffle(F.pixel_shuffle(pixels.mT.unflatten(2, (grid, grid)), self.cell), self.patch)
+        return torch.cat([F.interpolate(code, self.image_size, mode="bilinear"), puzzle.to(code.dtype)], dim=1)

@@ -34,6 +34,7 @@ class SteeringModules(nn.Module):
     - `groups`, `regions`, `neighbours`: the Thinker's. `grounds`, `margin`: those of an encoder with codes.
     - `painter_patch`: the Painter takes squares of so many pixels as one, with all their channels.
     - `puzzle_features`: the adapter also sees so many features of each token's part of the puzzle.
+    - `puzzle_pixels`: it sees the puzzle's own pixels, as an ordinary ControlNet does.
     """
 
     config: Any  # the arguments, which a subclass keeps before it calls the constructor
@@ -78,6 +79,7 @@ class SteeringModules(nn.Module):
         margin: Sequence[int] = (),
         painter_patch: int = 1,
         puzzle_features: int = 0,
+        puzzle_pixels: bool = False,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -86,11 +88,11 @@ class SteeringModules(nn.Module):
         if hint is not None and (coupling in ("concat", "none") or not encoder_sees_x_t):
             raise ValueError("a hint needs a Painter that can run unsteered, and an encoder that sees x_t")
         is_plain = coupling == "controlnet" and hint is None and not objects
-        if (painter_patch != 1 or puzzle_features) and not (
+        if (painter_patch != 1 or puzzle_features or puzzle_pixels) and not (
             is_plain and image_size % math.lcm(painter_patch, grid) == 0
         ):
             raise ValueError(
-                "painter_patch and puzzle_features need a ControlNet, no hint, and whole patches and cells"
+                "painter_patch, puzzle_features and puzzle_pixels need a ControlNet, no hint, and whole patches and cells"
             )
         slots, features = objects or (0, 0)
         self.encoder: Any
@@ -128,8 +130,9 @@ class SteeringModules(nn.Module):
             case "controlnet":
                 seen, cell = own.puzzle_features, own.image_size // own.grid
                 puzzle_in = nn.Conv2d(own.image_channels, seen, cell, stride=cell) if seen else None
+                pixels = (cell, own.image_channels * own.puzzle_pixels)
                 shape = (own.out_features + seen, self.painted_shape[1], widths, layers)
-                return Adapter(*shape, own.bridge, skipped, own.painter_patch, puzzle_in)
+                return Adapter(*shape, own.bridge, skipped, own.painter_patch, puzzle_in, pixels)
             case "dit":
                 return TokenAdapter(own.out_features, widths[0], layers)
             case "concat":

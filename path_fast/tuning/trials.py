@@ -93,7 +93,7 @@ def paint(shape: Paint, candidate: Winner) -> float:
     pipe = PaThPipeline.from_pretrained(shape.model, dtype=shape.dtype).to(shape.device).run_on(candidate.backend)
     like = torch.empty(0, device=shape.device, dtype=shape.dtype)
     x_t = noise(shape.batch, *pipe.steering.picture_shape, like=like)
-    logits = noise(shape.batch, pipe.steering.encoder.length, pipe.steering.config.out_features, like=like)
+    logits = noise(shape.batch, pipe.steering.encoder.length, pipe.steering.adapter.cue_channels, like=like)
     t = torch.tensor([len(pipe.scheduler) // 2], device=shape.device)
 
     def step(canvas: Canvas, x_t: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:

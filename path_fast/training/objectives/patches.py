@@ -1,7 +1,8 @@
 """The encoder and the Thinker learn from the solution's pixels, through a linear head in place of the Painter.
 
 A small UNet costs a sample many times what a small Thinker does. This head costs nearly nothing, and needs no labels.
-The adapter learns afterwards, by the objective "pixels", to have the Painter paint what the logits say.
+The adapter learns afterwards, by the objective "pixels", to have the Painter paint what the logits say. If it sees
+the puzzle's pixels, the head draws only what changes.
 """
 
 import torch.nn.functional as F
@@ -33,11 +34,16 @@ class _Trainer(Trainer[Patches]):
         network, rows = self.network, self.episodes.resume(self._fresh())
         c = self.encode(rows["puzzle"], None, None).to(self.setup.dtype)
         thought = network.thinker(c, State(rows["y"], rows["z"]), **self.settings.one_step(phase))
-        brightness = network.patch_head(thought.logits).float()  # as logits, so a missing stroke keeps its gradient
+        drawn = network.patch_head(thought.logits).float()
+        if getattr(network.adapter, "sees_pixels", False):
+            errors = (rows["puzzle"] + drawn - rows["solution"]).square()
+            loss = errors.mean()
+        else:  # as logits, so a missing stroke keeps its gradient
+            errors = (drawn.sigmoid() - rows["solution"]).square()
+            loss = F.binary_cross_entropy_with_logits(drawn, rows["solution"])
         rows = advanced(rows, thought.state)
         self.episodes.suspend(rows, rows["age"] >= network.thinker.n_sup)
-        loss = F.binary_cross_entropy_with_logits(brightness, rows["solution"])
-        return {"loss": loss, "pixel_error": (brightness.sigmoid() - rows["solution"]).square()}
+        return {"loss": loss, "pixel_error": errors}
 
     def _fresh(self) -> Rows:
         network, dtype, (puzzles, solutions) = self.network, self.setup.dtype, self.setup.examples(self.dice)

@@ -35,4 +35,5 @@ class _Trainer(Trainer[Unrolled]):
                 h = network.recall(h, seen)
         logits = network.head(h)
         metrics = self.settings.losses(logits, puzzles, solutions, self.setup)
-        return metrics | {"solved": (logits.argmax(2) == solutions).all(1)}
+        solved = (logits.argmax(2) == solutions).all(1)
+        return metrics | {"solved": solved, "failed": ~solved}

@@ -36,7 +36,7 @@ class Buffers(NamedTuple):
     def allocate(cls, plain: Canvas, batch: int) -> "Buffers":
         like, size = plain.unet.conv_in.weight, plain.adapter.image_size
         x_t = like.new_zeros(batch, plain.unet.conv_in.in_channels, size, size)
-        code, sizes = (plain.encoder.length, plain.adapter.in_channels), (batch, 1 if plain.hint is None else batch)
+        code, sizes = (plain.encoder.length, plain.adapter.cue_channels), (batch, 1 if plain.hint is None else batch)
         return cls(
             x_t,
             like.new_zeros(1, dtype=torch.int64),
@@ -145,7 +145,7 @@ def _check(plain: Canvas, backend: str, batch: int) -> None:
     """One guided step on two pictures. The kernels get as many copies of them as a pass of the real batch has."""
     like = plain.unet.conv_in.weight
     copies = max(1, min(1 << (batch - 1).bit_length(), PICTURES_A_PASS) // 2)
-    picture, code = (like.shape[1], *[plain.adapter.image_size] * 2), (plain.encoder.length, plain.adapter.in_channels)
+    picture, code = (like.shape[1], *[plain.adapter.image_size] * 2), (plain.encoder.length, plain.adapter.cue_channels)
     t = torch.tensor([50], device=like.device)
 
     def compare(use: Callable[[Canvas, Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
