@@ -7,7 +7,7 @@ import torch
 from miniature import miniature, pictures
 from support import DEVICE, DTYPE
 
-from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning
+from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning, Steering
 from path_fast.engine.self_check import relative_error
 from path_fast.models import Effort
 from path_fast.models.painter_thinker import PainterThinker
@@ -171,3 +171,23 @@ def test_a_trace_ends_where_a_call_does_and_can_begin_from_a_draft():
 def test_settings_that_do_not_go_together_are_refused(task, settings, message):
     with pytest.raises(ValueError, match=message):
         built(task, **settings)
+
+
+@pytest.mark.parametrize("patch", [1, 2])
+def test_an_adapter_sees_each_pixel_of_the_puzzle_in_its_place(patch):
+    sizes = {"image_size": 16, "image_channels": 3, "grid": 2, "painter_patch": patch, "hidden_size": 32}
+    adapter, puzzles = Steering(**sizes, puzzle_pixels=True).adapter, torch.rand(2, 3, 16, 16)
+    beliefs, seen = adapter.code(adapter.cue(torch.randn(1, 4, 11), puzzles)).split([11, 3 * patch**2], dim=1)
+    assert torch.equal(torch.nn.functional.pixel_shuffle(seen, patch), 2 * puzzles - 1)
+    torch.testing.assert_close(beliefs.sum(1), torch.ones(2, 16 // patch, 16 // patch))
+
+
+def test_such_a_model_is_saved_with_that_sight(tmp_path):
+    pipe, puzzles = miniature(puzzle_pixels=True), pictures(2)
+    pipe.save_pretrained(tmp_path)
+    loaded = PaThPipeline.from_pretrained(tmp_path)
+    before, after = (
+        each(puzzles, "quick", generator=torch.Generator().manual_seed(0)).images for each in (pipe, loaded)
+    )
+    assert loaded.steering.adapter.sees_pixels
+    assert torch.equal(before, after)

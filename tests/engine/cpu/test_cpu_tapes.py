@@ -40,12 +40,14 @@ def calls(monkeypatch):
 
 
 def loaded(name):
+    if name == "one that sees pixels":
+        return miniature(puzzle_pixels=True)
     return miniature() if name == "miniature" else path_fast.load_pipeline("cpu", name=name)
 
 
 def inputs(pipe, batch):
     steering = pipe.steering
-    logits = 3 * torch.randn(batch, steering.encoder.length, steering.adapter.in_channels)
+    logits = 3 * torch.randn(batch, steering.encoder.length, steering.adapter.cue_channels)
     return torch.randn(batch, *steering.picture_shape), logits, logits[:1].neg()
 
 
@@ -67,7 +69,7 @@ def assert_exact(pipe, ours, *given, t=35):
     assert relative_error(ours, exact) < WINOGRAD_ERROR
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, "one that sees pixels"])
 def test_one_tape_serves_other_batches_and_timesteps(name, calls):
     pipe = loaded(name)
     fused(pipe, *inputs(pipe, 2))

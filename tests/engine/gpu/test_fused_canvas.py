@@ -30,8 +30,8 @@ def guided_step(canvas, logits, null_logits, x_t, t):
 def check(modules, backend, batch, cache=None):
     encoder, adapter, _ = modules
     puzzle, x_t = randn(2, batch, 1, adapter.image_size, adapter.image_size)
-    t = torch.tensor([35], device=DEVICE)
-    step = (3 * randn(batch, encoder.grid**2, 11), 3 * randn(1, encoder.grid**2, 11), x_t, t)
+    t, cue = torch.tensor([35], device=DEVICE), (encoder.grid**2, adapter.cue_channels)
+    step = (3 * randn(batch, *cue), 3 * randn(1, *cue), x_t, t)
     with fused_canvas(Canvas(*modules), backend, batch, cache) as canvas:
         assert_matches(
             canvas.encode(puzzle, x_t, t), lambda encoder, *inputs: encoder(*inputs), encoder, puzzle, x_t, t
@@ -44,9 +44,10 @@ def check(modules, backend, batch, cache=None):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.usefixtures("poisoned")
 @pytest.mark.slow
-def test_a_miniature_matches_the_reference(backend, monkeypatch):
+@pytest.mark.parametrize("puzzle_pixels", [False, True])
+def test_a_miniature_matches_the_reference(backend, puzzle_pixels, monkeypatch):
     monkeypatch.setattr("path_fast.engine.backends.gpu.canvas.PICTURES_A_PASS", 2)
-    check(parts(miniature()), backend, batch=3)
+    check(parts(miniature(puzzle_pixels=puzzle_pixels)), backend, batch=1 if puzzle_pixels else 3)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
