@@ -26,7 +26,7 @@ _cpu_rows: list[dict[str, Any]] = []
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--results", type=Path, help="write the closing table to this JSON file")
+    parser.addoption("--results", type=Path, help="write the closing table there, in place of the same works")
     parser.addoption(
         "--cpu-results", type=Path, help="write the rows of bench/speed/cpu there, in place of those of the same work"
     )
@@ -36,7 +36,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("curves", "the compute-versus-accuracy curves")
     group.addoption("--curves", type=Path, default=".benchmarks/curves.json", help="their file; the figure goes beside")
     group.addoption("--breadth-curves", type=Path, default=".benchmarks/breadth.json", help="the same for breadth")
-    group.addoption("--model", type=Path, help="a run or saved model, in place of the shipped one")
+    group.addoption("--model", type=Path, help="a run or saved model, in place of the shipped ones")
     group.addoption("--diffusion", type=Path, help="a run of the diffusion baseline")
     group.addoption("--data", type=Path, help="folder with mnist/ and sudoku/")
     group.addoption("--long", action="store_true", help="200 puzzles, going on where an earlier run was stopped")
@@ -116,7 +116,7 @@ def _reserved() -> int:
 def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
     """Times `call` by the wall clock, up to a synchronisation, after `warm_up` (by default two calls).
 
-    `call` does the work `repeats` times, and once it costs `flops`.
+    `call` does the work `repeats` times, and once it costs `flops`. `facts` about its last result join the row.
     """
     torch.manual_seed(0)
     before = _reserved()
@@ -129,6 +129,7 @@ def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
         rounds: int,
         repeats: int = 1,
         warm_up: Callable[[], Any] | None = None,
+        facts: Callable[[], dict[str, Any]] | None = None,
     ) -> None:
         def timed() -> None:
             call()
@@ -136,6 +137,8 @@ def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
                 torch.cuda.synchronize()
 
         (warm_up or call)()  # compiles and captures
+        if benchmark.disabled:  # as under xdist, where many workers fill the compilers' caches for a timed run
+            return
         _reserved()
         if ON_GPU:
             torch.cuda.reset_peak_memory_stats()
@@ -144,10 +147,8 @@ def measure(benchmark: Any) -> Iterator[Callable[..., None]]:
             torch.cuda.synchronize()
         benchmark.group = work
         benchmark.pedantic(timed, rounds=rounds)
-        if benchmark.disabled:
-            return
         stats = benchmark.stats.stats
-        row = {"work": work, "contender": contender, "rounds": rounds}
+        row = {"work": work, "contender": contender, "rounds": rounds, **(facts() if facts else {})}
         row |= {name: float(f"{1e3 * getattr(stats, name) / repeats:.4g}") for name in ("median", "min", "max")}
         row["tflops"] = round(flops * repeats / stats.median / 1e12, 2)
         row["peak_mib"] = (torch.cuda.max_memory_reserved() - before) >> 20 if ON_GPU else None
@@ -192,4 +193,7 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     terminalreporter.section(", ".join(records.machine().values()))
     terminalreporter.line(tabulate(table, headers, floatfmt=("", "", "g", "g", ".0%")))
     if path := config.getoption("--results"):
-        records.write(path, "milliseconds", _rows, **({"peak_tflops": round(_peak_tflops())} if ON_GPU else {}))
+        earlier = json.loads(path.read_text()) if path.exists() else {}
+        kept = results.by_work(earlier["milliseconds"] if earlier.get("device") == records.machine()["device"] else [])
+        rows = [row for work in (kept | results.by_work(_rows)).values() for row in work.values()]
+        records.write(path, "milliseconds", rows, **({"peak_tflops": round(_peak_tflops())} if ON_GPU else {}))

@@ -58,6 +58,15 @@ def pytest_runtest_setup(item):
             pytest.skip(obstacle)
 
 
+def pytest_runtest_teardown():
+    """After a kernel's fault every call in the process fails, so a worker ends with that test, and is replaced."""
+    if "PYTEST_XDIST_WORKER" in os.environ and torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            os._exit(1)
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)

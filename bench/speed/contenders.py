@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from path_fast.engine.backends import Options, Request, choose
+from path_fast.engine.backends import BACKENDS, Options, Request
 from path_fast.engine.devices import default_device
 
 
@@ -12,8 +12,8 @@ def on_gpu(*values: object) -> object:
 
 
 def skip_without_fp8() -> None:
-    if (backend := choose(Request("think", Options(), default_device(), torch.bfloat16))).name != "cuda":
-        pytest.skip(f"FP8 needs the CUDA kernels: {backend.reason}")
+    if cause := BACKENDS["cuda"].obstacle(Request("think", Options("cuda"), default_device(), torch.bfloat16)):
+        pytest.skip(f"FP8 needs the CUDA kernels: {cause}")
 
 
 # path_fast's own entries, with the backend that each asks for.

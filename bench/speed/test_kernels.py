@@ -19,7 +19,7 @@ from path_fast.engine import fused_unet  # noqa: E402
 from path_fast.engine.backends.gpu import recursion  # noqa: E402
 from path_fast.engine.backends.gpu.layout import core_of, dense  # noqa: E402
 from path_fast.engine.backends.gpu.painter import PainterKernels  # noqa: E402
-from path_fast.engine.backends.gpu.plan import make_plan, mixer_tile  # noqa: E402
+from path_fast.engine.backends.gpu.plan import TABLE_SIZES, mixer_tile, sourced_plan  # noqa: E402
 from path_fast.kernels.deferred_norm import Stream  # noqa: E402
 from path_fast.kernels.enlarge import enlarge  # noqa: E402
 from path_fast.kernels.inject import inject  # noqa: E402
@@ -39,7 +39,8 @@ def randn(*shape):
 
 
 def backend_of(contender):
-    return choose(Request("think", Options(OURS.get(contender, "auto")), GPU, BF16)).name
+    """Of the Painter."""
+    return choose(Request("paint", Options(OURS.get(contender, "auto")), GPU, BF16)).name
 
 
 def race(measure, work, contender, plain, fused, flops):
@@ -90,7 +91,8 @@ def block_kernel(name, batch, plan):
 @pytest.mark.parametrize("name", ["qkv", "attention", "out", "gate_up", "down", "inject"])
 @pytest.mark.parametrize("batch", [1, 256])
 def test_block_kernel(measure, contender, name, batch):
-    plain, fused, flops = block_kernel(name, batch, make_plan(backend_of(contender), GPU, BF16, (batch, 81, 512), 64))
+    plan, _ = sourced_plan(TABLE_SIZES, GPU, BF16, batch, 81, OURS.get(contender, "auto"))
+    plain, fused, flops = block_kernel(name, batch, plan)
     race(measure, f"{name}, {batch} × 81", contender, plain, fused, batch * 81 * flops)
 
 

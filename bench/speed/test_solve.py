@@ -15,10 +15,8 @@ FP8 = "path_fast, FP8 all"
 @pytest.mark.parametrize("contender", [*CONTENDERS, SAVINGS, FP8])
 def test_solve(measure, pipe, contender):
     batch, n_sup, steps = 256, 16, 20
-    schedule, puzzles = (
-        Schedule.standard(n_sup, steps),
-        sudoku.render(sudoku.generate(batch)[0]).to(pipe.thinker.H_init),
-    )
+    schedule, grids, pictures = Schedule.standard(n_sup, steps), sudoku.generate(batch, seed=2026)[0], []
+    puzzles = sudoku.render(grids).to(pipe.thinker.H_init)
     counts = pipe.flops(schedule, batch=batch)
 
     if contender in (*OURS, FP8):
@@ -35,5 +33,12 @@ def test_solve(measure, pipe, contender):
             return solver(puzzles, torch.randn_like(puzzles, dtype=torch.float32), schedule)
 
     flops = batch * (counts.authors if contender in ("eager", "baseline") else counts.executed)
-    rounds, short = (1, Schedule((1,))) if contender == "eager" else (2, Schedule((n_sup,)))
-    measure(f"solve, {batch}", contender, lambda: solve(schedule), flops, rounds, warm_up=lambda: solve(short))
+    rounds, short = 1, Schedule((1 if contender == "eager" else n_sup,))
+
+    def solved():
+        return {"solved": int(sudoku.is_solved(grids, sudoku.load_judge().cuda().read(pictures[-1])).sum())}
+
+    def call():
+        pictures.append(solve(schedule))
+
+    measure(f"solve, {batch}", contender, call, flops, rounds, warm_up=lambda: solve(short), facts=solved)

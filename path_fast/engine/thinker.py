@@ -8,7 +8,8 @@ from torch import Tensor
 from .. import reference
 from ..reference import State
 from ..reference.blocks import Linear, inner_size
-from .backends import BACKENDS, Backend, Choice, Options, Request, Sizes, choose
+from .backends import BACKENDS, Backend, Choice, Options, Request, Sizes, choose, shape_of
+from .backends.interface import Use, Work
 from .bypass import bypassed, bypassed_in_network
 from .session import Heads, Session
 
@@ -63,18 +64,17 @@ class Thinker(reference.Thinker):
         return backend.rounds(self, c, state, rounds, l_cycles, options) if rounds else state
 
     def _last_round(self, c: Tensor, state: State, l_cycles: int) -> State:
-        return self._choose(c, options := self._options()).last_round(self, c, state, l_cycles, options)
+        return self._choose(c, options := self._options(), "last_round").last_round(self, c, state, l_cycles, options)
 
     def _options(self) -> Options:
         return Options(self.backend, self.graphs, self.attention, self.fp8, self.precision, self.cpu_precision)
 
-    def _choose(self, c: Tensor, options: Options) -> Backend:
+    def _choose(self, c: Tensor, options: Options, use: Use = "rounds") -> Backend:
         unsupported = bypassed_in_network(self.L_level, "L_level")
         if self.H_level is not None:
             unsupported = unsupported or bypassed_in_network(self.H_level, "H_level")
-        choice = choose(
-            Request("groups" if self.groups else "think", options, c.device, c.dtype, Sizes(*self._sizes)), unsupported
-        )
+        work: Work = "groups" if self.groups else "think"
+        choice = choose(Request(work, options, c.device, c.dtype, Sizes(*self._sizes), use, shape_of(c)), unsupported)
         self.last_backend = choice  # only to be shown: another thread may replace it at any time
         return BACKENDS[choice.name if choice.name == "reference" or c.shape[0] else "reference"]
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..engine import backends
 from ..engine.backends import FUSED, Choice, Options, Request, Sizes, choose
 from ..engine.bypass import bypassed
 from ..engine.core import Core, weights_of
@@ -48,10 +49,12 @@ class _Settings:
     shape: Shape
     classes: dict[str, type]  # of the modules that were probed. Any other, even a subclass, may compute something else
 
-    def request(self, device: torch.device, dtype: torch.dtype) -> Request:
+    def request(self, device: torch.device, dtype: torch.dtype, like: Tensor | None = None) -> Request:
         shape = self.shape
         sizes = Sizes(shape.width, shape.width // shape.heads, shape.inner, shape.mlp_t_tokens)
-        return Request("think", self.options, device, dtype, sizes)
+        return Request(
+            "think", self.options, device, dtype, sizes, "update", None if like is None else backends.shape_of(like)
+        )
 
     def was_probed(self, name: str, module: nn.Module) -> bool:
         return self.classes.get(name) is type(module)
@@ -72,7 +75,7 @@ class FusedCore(nn.Module):
         more = len(args) + len(kwargs) > 1 or any(name != "cos_sin" for name in kwargs)
         changed = bypassed(self.layers, "layers", settings.was_probed)
         unsupported = "the core was given arguments besides cos_sin" if more else changed
-        self.last_backend = choice = choose(settings.request(device, dtype), unsupported)
+        self.last_backend = choice = choose(settings.request(device, dtype, hidden_states), unsupported)
         if choice.name not in FUSED or hidden_states.numel() == 0:
             return super().forward(hidden_states, input_injection, *args, **kwargs)
         state, injection = torch.broadcast_tensors(hidden_states.to(dtype), input_injection.to(dtype))

@@ -92,7 +92,7 @@ class SteeringModules(nn.Module):
             is_plain and image_size % math.lcm(painter_patch, grid) == 0
         ):
             raise ValueError(
-                "painter_patch, puzzle_features and puzzle_pixels need a ControlNet, no hint, and whole patches and cells"
+                "painter_patch and seeing the puzzle need a ControlNet, no hint, and whole patches and cells"
             )
         slots, features = objects or (0, 0)
         self.encoder: Any

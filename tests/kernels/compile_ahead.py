@@ -1,4 +1,4 @@
-"""Compiles, with no GPU, the Triton kernels that the shipped model launches on each architecture.
+"""Compiles, with no GPU, the Triton kernels that the shipped 9 × 9 models launch on each architecture.
 
     python tests/kernels/compile_ahead.py 80 90 [--everything]
 
@@ -18,7 +18,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from path_fast import PaThPipeline, reference
-from path_fast._shipped import ASSETS, PAPER_SIZE
+from path_fast._shipped import ASSETS, DEFAULT, PAPER_SIZE
 from path_fast.engine.backends.gpu import gradients, plan
 from path_fast.engine.backends.gpu.canvas import Buffers, FusedCanvas
 from path_fast.engine.backends.gpu.layout import core_of
@@ -80,12 +80,13 @@ def feed_fp8():
     attention_to_fp8(x.new_empty(1, 81, 3, 8, 64), plan.LONG_ATTENTION)
 
 
-def paint():
-    pipe = PaThPipeline.from_pretrained(ASSETS / PAPER_SIZE, dtype=torch.bfloat16).to(META)
+def paint(model):
+    pipe = PaThPipeline.from_pretrained(ASSETS / model, dtype=torch.bfloat16).to(META)
     plain = Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
     buffers = Buffers.allocate(plain, 2)
     canvas = FusedCanvas(plain, "triton", buffers)
-    canvas.encode(buffers.x_t, buffers.x_t, buffers.t)
+    if model == PAPER_SIZE:  # an encoder with codes has no kernels
+        canvas.encode(buffers.x_t, buffers.x_t, buffers.t)
     canvas.steer(GUIDED, buffers.logits[GUIDED])
     canvas.paint(buffers.x_t, buffers.t)
 
@@ -132,10 +133,13 @@ def compile_for(capability, everything):
             learn(32, 900, num_heads=heads)
         learn(2, 97, dtype=torch.float32, num_heads=4)
         learn(2, 97, dtype=torch.float32, mlp_t_tokens=97)
-    paint()
+    paint(PAPER_SIZE)
     if capability == 90:
         feed_fp8()
-    return [describe(kernel) for kernel in compiled]
+    of_the_default = pretend(capability, everything=True)
+    if everything or capability == 90:
+        paint(DEFAULT)
+    return [describe(kernel) for kernel in compiled | of_the_default]
 
 
 if __name__ == "__main__":

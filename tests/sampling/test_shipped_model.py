@@ -61,3 +61,12 @@ def test_the_fused_path_solves_fresh_puzzles(backend):
     grids = sudoku.load_judge().cuda().read(pipe(sudoku.render(puzzles), "quick").images)
     assert pipe.last_backend.name == pipe.thinker.last_backend.name == backend
     assert sudoku.is_solved(puzzles, grids).float().mean() >= 0.85
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["auto", *BACKENDS])
+def test_the_default_model_solves_typed_puzzles_on_a_gpu(backend):
+    solver, (puzzles, solutions) = path_fast.load(backend=backend), sudoku.generate(100, clues=25, seed=11)
+    answers = list(solver.solve(map(sudoku.to_text, puzzles)))
+    assert [sudoku.to_text(answer.grid) for answer in answers] == [*map(sudoku.to_text, solutions)]
+    assert solver.answerers[0].thinker.last_backend.name == "graphed"

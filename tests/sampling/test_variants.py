@@ -7,11 +7,12 @@ import torch
 from miniature import miniature, pictures
 from support import DEVICE, DTYPE
 
-from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning, Steering
+from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning
 from path_fast.engine.self_check import relative_error
 from path_fast.models import Effort
 from path_fast.models.painter_thinker import PainterThinker
 from path_fast.reference import painter, sampler
+from path_fast.sampling import Steering
 from path_fast.tasks import Layout
 from path_fast.tasks.clevr import Clevr, _synthetic
 from path_fast.tasks.sudoku import Sudoku

@@ -158,6 +158,6 @@ def test_a_gpus_search_keeps_the_fastest_plan_that_passed(monkeypatch):
     assert row["candidates"][-1]["name"] == "the backward kernels"
 
     sizes = plan.Sizes(64, 32, 256, None)
-    assert plan.auto_plan(sizes, device, torch.float16, 8, 5) == plan.LIBRARY._replace(gate_up=good)
+    assert plan.sourced_plan(sizes, device, torch.float16, 8, 5, "auto")[0] == plan.LIBRARY._replace(gate_up=good)
     for other in ((torch.float16, 9, 5), (torch.float16, 2, 6), (torch.float32, 2, 5)):
-        assert plan.auto_plan(sizes, device, *other) == plan.LIBRARY
+        assert plan.sourced_plan(sizes, device, *other, "auto")[0] == plan.LIBRARY

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,7 +12,8 @@ from ..errors import BackendError, SlowPathWarning
 from .cpu import Cpu
 from .cpu.layers import FusedLayers
 from .gpu import Cuda, Triton
-from .interface import Backend, FusedBackend, Options, Request, Sizes, Work
+from .gpu.graphed import Graphed
+from .interface import Backend, Choice, FusedBackend, Options, Request, Sizes, Use, Work
 from .reference import Reference
 
 __all__ = [
@@ -26,24 +27,26 @@ __all__ = [
     "choose",
     "fastest_on",
     "layers_for",
+    "shape_of",
 ]
 
 FUSED: dict[str, FusedBackend] = {backend.name: backend for backend in (Cuda(), Triton(), Cpu())}
-BACKENDS: dict[str, Backend] = {**FUSED, "reference": Reference()}
+BACKENDS: dict[str, Backend] = {**FUSED, "graphed": Graphed(), "reference": Reference()}
 _FASTEST_FIRST = {"cuda": ("cuda", "triton"), "cpu": ("cpu",)}
-
-
-class Choice(NamedTuple):
-    name: str  # a key of BACKENDS
-    reason: str
 
 
 def choose(request: Request, unsupported: str | None = None) -> Choice:
     """The fastest backend for "auto"; any other is met or refused. `unsupported` rules out all but the reference."""
-    work, options, device, dtype, sizes = request
+    work, options, device, dtype, sizes, use, shape = request
     is_traced = torch.compiler.is_exporting() or torch.jit.is_tracing()
-    name, reason = _choose_once(work, tuple(options), device, dtype, sizes and tuple(sizes), unsupported, is_traced)
+    constants = (work, tuple(options), device, dtype, sizes and tuple(sizes), use, shape)
+    name, reason = _choose_once(*constants, unsupported, is_traced)
     return Choice(name, reason)
+
+
+def shape_of(c: torch.Tensor) -> tuple[int, int] | None:
+    """For a request. A compiler would make the sizes constants of its graph if it saw them go into one."""
+    return None if torch.compiler.is_compiling() or torch.jit.is_tracing() else (c.shape[0], c.shape[1])
 
 
 def layers_for(network: nn.Module, request: Request) -> Callable[[], AbstractContextManager[Any]]:
@@ -63,11 +66,13 @@ def _choose_once(
     device: torch.device,
     dtype: torch.dtype,
     sizes: tuple[Any, ...] | None,
+    use: Use,
+    shape: tuple[int, int] | None,
     unsupported: str | None,
     is_traced: bool,
 ) -> tuple[str, str]:
     """`torch.compile` asks while it traces, and keeps the answer. It passes only plain constants in and out."""
-    request = Request(work, Options(*options).check(), device, dtype, Sizes(*sizes) if sizes else None)
+    request = Request(work, Options(*options).check(), device, dtype, Sizes(*sizes) if sizes else None, use, shape)
     if request.options.backend == "auto" and (is_traced or device.type == "meta"):
         choice = Choice("reference", "the model is being traced, and plain operators run anywhere")
     else:
@@ -85,7 +90,7 @@ def _first_that_can(request: Request, unsupported: str | None) -> Choice:
     cause: str | None = f"there are no kernels for the device {request.device.type}"
     for name in _FASTEST_FIRST.get(request.device.type, ()) if named == "auto" else (named,):
         if (cause := BACKENDS[name].obstacle(request) or (unsupported if name in FUSED else None)) is None:
-            return Choice(name, BACKENDS[name].describe(request))
+            return BACKENDS[name].resolve(request)
     if named != "auto":
         raise BackendError(f"backend {named!r} cannot run: {cause}")
     warnings.warn(f"path_fast is running plain PyTorch: {cause}", SlowPathWarning, stacklevel=2)

@@ -19,6 +19,7 @@ from ..session import Heads, Session
 
 # A Thinker's transformer blocks; its blocks with groups; or the encoder, the adapter and the Painter.
 Work = Literal["think", "groups", "paint"]
+Use = Literal["rounds", "last_round", "update"]  # which of a backend's methods will think
 
 
 class Options(NamedTuple):
@@ -61,12 +62,19 @@ class Sizes(NamedTuple):
     mlp_t_tokens: int | None
 
 
+class Choice(NamedTuple):
+    name: str  # a key of BACKENDS
+    reason: str
+
+
 class Request(NamedTuple):
     work: Work
     options: Options
     device: torch.device
     dtype: torch.dtype
     sizes: Sizes | None = None  # without them, the question is about the device alone
+    use: Use = "rounds"
+    shape: tuple[int, int] | None = None  # batch and tokens, unless they are symbols of a compiler's
 
 
 class Backend(ABC):
@@ -79,8 +87,8 @@ class Backend(ABC):
         """Why it cannot take this work."""
 
     @abstractmethod
-    def describe(self, request: Request) -> str:
-        """What will run. It warns if that is slower than what this machine could have."""
+    def resolve(self, request: Request) -> Choice:
+        """What will run, perhaps another backend that is better at it. It warns if this machine could be faster."""
 
     @abstractmethod
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...reference import State, Thinker
 from ..canvas import PARTS, Canvas
-from .interface import Backend, Options, Request
+from .interface import Backend, Choice, Options, Request
 
 
 class Reference(Backend):
@@ -16,8 +16,8 @@ class Reference(Backend):
     def obstacle(self, request: Request) -> str | None:
         return None
 
-    def describe(self, request: Request) -> str:
-        return "as requested"
+    def resolve(self, request: Request) -> Choice:
+        return Choice(self.name, "as requested")
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
         return thinker._rounds(c, state, rounds, l_cycles)

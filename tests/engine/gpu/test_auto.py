@@ -12,7 +12,7 @@ from path_fast.engine import self_check, tuned
 from path_fast.engine.backends import FUSED, Options, Request, Sizes, choose, gpu
 from path_fast.engine.backends.gpu import layout, plan, recursion
 from path_fast.engine.core import core_of
-from path_fast.kernels.tiles import ProductTile
+from path_fast.kernels.tiles import HopperTile, ProductTile
 
 SMALL = {"hidden_size": 64, "num_heads": 2, "num_layers": 1, "h_cycles": 1, "l_cycles": 1, "n_sup": 1}
 
@@ -60,27 +60,48 @@ def test_the_first_use_check_reaches_the_later_tiles_of_a_persistent_program(mon
             thinker(randn(4 * plan.card(DEVICE).multiprocessors, 9, 64))
 
 
-def test_hoppers_kernels_wait_for_the_tuner(monkeypatch):
-    winners, sizes = [], Sizes(512, 64, 1536, None)
-    for name in ("_triton_obstacle", "_hopper_obstacle"):
-        monkeypatch.setattr(gpu, name, lambda *_: None)
-    monkeypatch.setattr(tuned, "_stored", lambda _: winners)
-    think, paint = (
-        Request(work, Options(), torch.device("cuda", 0), torch.bfloat16, each)
-        for work, each in (("think", sizes), ("paint", None))
-    )
-    with pytest.warns(path_fast.SlowPathWarning, match="path-fast tune"):
-        assert choose(think).name == "triton"
-    assert choose(think._replace(options=Options("cuda"))).name == "cuda"
-    winners.append(
-        tuned.Winner(work="think", network=layout.network_name(sizes, think.dtype), tokens=81, batch=1, backend="cuda")
-    )
-    assert choose(think).name == "cuda"
-    with pytest.warns(path_fast.SlowPathWarning, match="untuned"):
-        assert (choose(paint).name, choose(think._replace(sizes=sizes._replace(width=256))).name) == (
-            "triton",
-            "triton",
-        )
+@pytest.fixture
+def winners(monkeypatch):
+    """On a pretended H100."""
+    for module, name in ((gpu, "_triton_obstacle"), (gpu, "_hopper_obstacle")):
+        monkeypatch.setattr(module, name, lambda *_: None)
+    monkeypatch.setattr(tuned, "_stored", lambda _: found)
+    return (found := [])
+
+
+THINK = Request("think", Options(), torch.device("cuda", 0), torch.bfloat16, Sizes(512, 64, 1536, None), shape=(8, 81))
+
+
+def won(chosen, batch):
+    network = layout.network_name(THINK.sizes, THINK.dtype)
+    return tuned.Winner(work="think", network=network, tokens=81, batch=batch, backend="", choice=plan.stored(chosen))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_choice_names_what_the_plan_for_this_shape_runs(winners):
+    ours = plan.LIBRARY._replace(down=HopperTile(64, 64, 6))
+    winners += [won(plan.LIBRARY, 8), won(plan.LIBRARY._replace(reference=True), 1), won(ours, 256)]
+    assert [choose(THINK._replace(shape=(batch, 81))).name for batch in (1, 8, 256)] == ["graphed", "triton", "cuda"]
+    one = THINK._replace(shape=(1, 81))
+    assert [choose(one._replace(use=use)).name for use in ("last_round", "update")] == ["triton"] * 2
+    assert choose(one._replace(options=Options(graphs=False))).name == "reference"
+
+
+@pytest.mark.usefixtures("winners")
+def test_it_names_pytorch_where_that_runs():
+    assert choose(THINK._replace(work="groups")).name == "graphed"
+    assert choose(THINK._replace(dtype=torch.float32, use="last_round")).name == "reference"
+    assert choose(THINK._replace(dtype=torch.float32, sizes=THINK.sizes._replace(mlp_t_tokens=81))).name == "graphed"
+
+
+def test_hoppers_kernels_wait_for_the_tuner_and_that_is_never_silent(winners):
+    paint = THINK._replace(work="paint", sizes=None, shape=None)
+    winners.append(won(plan.LIBRARY._replace(resident=True), 8))
+    for request in (paint, THINK._replace(sizes=THINK.sizes._replace(width=256)), THINK._replace(shape=(8, 144))):
+        with pytest.warns(path_fast.SlowPathWarning, match="untuned.*path-fast tune"):
+            assert choose(request).name == "triton"
+    winners.append(tuned.Winner(work="paint", network=str(THINK.dtype), tokens=0, batch=128, backend="cuda"))
+    assert choose(paint).name == choose(THINK).name == "cuda"
 
 
 def test_a_winner_in_exact_fp32_is_not_taken_for_tf32():
@@ -95,7 +116,7 @@ def test_a_winner_in_exact_fp32_is_not_taken_for_tf32():
 def test_a_patched_core_replays_one_graph_that_follows_its_inputs_tables_and_weights(monkeypatch):
     captured = []
     if not ON_GPU:  # a graph is then the work that was captured, with its fixed buffers
-        monkeypatch.setattr(gpu, "_may_graph", lambda *_: True)
+        monkeypatch.setattr(gpu, "may_graph", lambda *_: True)
         monkeypatch.setattr(gpu.graphs.GraphCache, "_in_turn", lambda *_: nullcontext())
         monkeypatch.setattr(gpu.graphs, "capture_stream", lambda _: None)
         monkeypatch.setattr(gpu.graphs, "capture", lambda work, *_: SimpleNamespace(replay=work))

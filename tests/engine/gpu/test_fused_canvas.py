@@ -59,6 +59,18 @@ def test_the_stand_in_for_diffusers_unet_is_fused_too(backend):
     check((encoder, adapter, ours), backend, batch=1)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
+@torch.no_grad()
+def test_the_default_models_painter_matches_the_reference(backend):
+    modules = _, adapter, unet = parts(path_fast.load_pipeline("cpu"))
+    cue, t = randn(2, 81, adapter.cue_channels), torch.tensor([35], device=DEVICE)
+    step = (cue, -cue[:1], randn(2, unet.config.in_channels, 9, 9), t)
+    with fused_canvas(Canvas(*modules), backend, 2, None) as canvas:
+        fused = guided_step(canvas, *step)
+    assert_matches(fused, lambda *all: guided_step(Canvas(*all[:3]), *all[3:]), *modules, *step)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_shipped_model_matches_the_reference_through_graphs(backend):

@@ -11,7 +11,6 @@ import pytest
 import torch
 from support import ON_GPU, pair, randn
 
-from path_fast.engine.backends import BACKENDS
 from path_fast.engine.backends.gpu import graphs
 from path_fast.engine.backends.gpu.graphs import GraphCache, capture
 
@@ -132,12 +131,13 @@ def test_a_suspended_borrower_blocks_nobody_and_may_end_on_another_thread():
 @torch.no_grad()
 def test_the_thinkers_buffers_carry_nothing_from_one_call_to_the_next(monkeypatch):
     monkeypatch.setattr(graphs, "capture", lambda work, *_: Mock(replay=work))
-    monkeypatch.setattr("path_fast.engine.backends.gpu.padded_batch", lambda _: 3)
-    thinker, c = pair(hidden_size=64, num_heads=2, num_layers=1)[0], randn(2, 9, 64)
-    spoilt = torch.full_like(randn(3, 9, 64), torch.nan)
+    monkeypatch.setattr("path_fast.engine.backends.gpu.graphed.padded_batch", lambda _: 3)
+    thinker, c = pair(hidden_size=64, num_heads=2, num_layers=1)[0].requires_grad_(False), randn(2, 9, 64)
+    thinker.graphs, spoilt = False, torch.full_like(randn(3, 9, 64), torch.nan)
+    expected = thinker(c, (c, c), 1, 1, 1).state
+    monkeypatch.setattr("path_fast.engine.backends.gpu.may_graph", lambda *_: True)
     with torch.inference_mode():
-        first = BACKENDS["triton"]._by_graph(thinker, spoilt, (spoilt, spoilt), 1, 1, ("triton", None, None))
-    replayed = BACKENDS["triton"]._by_graph(thinker, c, (c, c), 1, 1, ("triton", None, None))
-    assert all(map(torch.equal, replayed, thinker(c, (c, c), 1, 1, 1).state))
+        first = thinker(spoilt, (spoilt, spoilt), 1, 1, 1).state
+    assert all(map(torch.equal, thinker(c, (c, c), 1, 1, 1).state, expected))
     assert first.y.isnan().all()
     assert [len(workspace.graphs) for workspace in graphs._caches[thinker].workspaces.values()] == [1]

@@ -17,7 +17,7 @@ from ...core import Core, core_of, draw_seed
 from ...errors import SlowPathWarning
 from ...ranges import span
 from ...session import Heads, Session
-from ..interface import FusedBackend, Options, Request
+from ..interface import Choice, FusedBackend, Options, Request
 from . import group_ops, ops, replays, sessions, training_ops
 from .canvas import CpuCanvas
 from .precision import precision_for
@@ -63,7 +63,7 @@ class Cpu(FusedBackend):
             return f"the {kernels.name} kernels have no bf16 instructions; precision='int8' runs on every CPU"
         return None
 
-    def describe(self, request: Request) -> str:
+    def resolve(self, request: Request) -> Choice:
         kernels = library.current()
         if kernels.missing_faster:
             warnings.warn(
@@ -77,7 +77,7 @@ class Cpu(FusedBackend):
         if precisions[request.work] == "bf16" and _leaves_amx_idle(kernels, request):
             advice = "PATH_FAST_ISA=amx or backend='reference' may be faster"
             warnings.warn(f"path_fast is running bf16 without AMX, which PyTorch uses: {advice}", SlowPathWarning, 2)
-        return f"{kernels.name} kernels in {precisions[request.work]}"
+        return Choice(self.name, f"{kernels.name} kernels in {precisions[request.work]}")
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
         if thinker.groups:

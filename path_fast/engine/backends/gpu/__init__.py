@@ -7,7 +7,6 @@ import functools
 import importlib.util
 import os
 import warnings
-from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,16 +17,15 @@ from ....reference import State, Thinker
 from ... import painter_limits, tuned
 from ...canvas import Canvas
 from ...core import Core, draw_seed
-from ...devices import is_capturing
 from ...errors import SlowPathWarning
 from ...ranges import span
-from ..interface import FusedBackend, Options, Request
+from ..interface import Choice, FusedBackend, Options, Request
 from . import layout, ops
-from .graphs import addresses, cache_of, padded_batch
+from .graphed import THINKER_SHAPES, may_graph, replayed, think_by_graph
+from .graphs import cache_of
 
 LIMITS = painter_limits.Limits(lambda n: n in (32, 64), lambda n: n in (32, 64, 128, 256), "widths of 32 or 64")
-THINKER_SHAPES, CANVAS_SHAPES = 8, 2  # that keep their graphs
-Kernels = tuple[str, str | None, str | None]  # whose plans, which attention, and the FP8 mode
+CANVAS_SHAPES = 2  # that keep their graphs
 
 
 class Triton(FusedBackend):
@@ -36,67 +34,57 @@ class Triton(FusedBackend):
     def obstacle(self, request: Request) -> str | None:
         sizes = request.sizes if request.work == "think" else None
         too_large = sizes and layout.obstacle(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
-        if cause := _triton_obstacle(request.device, request.dtype) or too_large:
-            return cause
-        has_lost = _is_auto(request.options) and {each.backend for each in _winners(request)} == {"reference"}
-        return "`path-fast tune` found it faster on this card" if has_lost else None
+        return _triton_obstacle(request.device, request.dtype) or too_large or None
 
-    def describe(self, request: Request) -> str:
+    def resolve(self, request: Request) -> Choice:
+        from .plan import UNTUNED, Source, sourced_plan
+
+        options, use = request.options, request.use
         if request.work == "groups":
-            return "PyTorch's operators, in a CUDA graph" if request.options.graphs else "PyTorch's operators"
-        if not _is_auto(request.options):
-            return "as requested"
-        if _winners(request):
-            return "as tuned for this card"
-        cause = "untuned, so cuBLAS and cuDNN with fused kernels between them; `path-fast tune` may find faster ones"
-        warnings.warn(f"path_fast is {cause}", SlowPathWarning, stacklevel=2)
-        return cause
+            return _without_kernels(request, "a Thinker with groups has no GPU kernels")
+        if use == "last_round" and _is_auto(options) and request.dtype == torch.float32:
+            return _without_kernels(request, "in fp32 our backward kernels have no tensor cores")
+        if request.sizes and request.shape and all(request.shape):
+            place = (request.device, request.dtype, *request.shape)
+            plan, source = sourced_plan(request.sizes, *place, self._plans(options))
+            if plan.reference and use == "rounds" and not (options.attention or options.fp8):
+                return _without_kernels(request, source.words)
+            name = "cuda" if plan.needs_hopper else "triton"
+        elif not _is_auto(options):
+            return Choice(self.name, "as requested")
+        elif not (won := {each.backend for each in _winners(request)}):
+            name, source = "triton", UNTUNED
+        elif request.work == "paint":
+            name, source = won.pop(), Source("as tuned for this card")
+        else:
+            name, source = "cuda" if "cuda" in won else "triton", Source("as tuned, where a shape has a winner")
+        if source.is_slow:
+            warnings.warn(f"path_fast is {source.words}", SlowPathWarning, stacklevel=2)
+        return Choice(name if _is_auto(options) else self.name, source.words)
 
     def rounds(self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, options: Options) -> State:
-        kernels = (self._plans(options), options.attention, options.fp8)
-        with span("think"):
-            if _may_graph(c, options):
-                return self._by_graph(thinker, c, state, rounds, l_cycles, kernels)
-            if thinker.groups:
-                return thinker._rounds(c, state, rounds, l_cycles)
-            core = layout.core_of(thinker.L_level, thinker.rope_tables(c))
-            if not torch.compiler.is_compiling() and _prefers_reference(core, c, kernels):
-                return thinker._rounds(c, state, rounds, l_cycles)
-            seed, h_weights = draw_seed(c, core), _h_weights(thinker, c)
-            return State(*ops.rounds(c, *state, seed, rounds, l_cycles, h_weights, *core, *kernels))
-
-    def _by_graph(
-        self, thinker: Thinker, c: Tensor, state: State, rounds: int, l_cycles: int, kernels: Kernels
-    ) -> State:
-        from .recursion import recurse
-        from .thinker_check import checked_plan
-
-        network = thinker.L_level
+        kernels, network = (self._plans(options), options.attention, options.fp8), thinker.L_level
 
         def work(c: Tensor, y: Tensor, z: Tensor) -> None:
-            core = None if thinker.groups else layout.core_of(network, thinker.rope_tables(c))
-            if core is None or _prefers_reference(core, c, kernels):
-                torch._foreach_copy_([y, z], list(thinker._rounds(c, State(y, z), rounds, l_cycles)))
-            else:
-                plan = checked_plan(core, c, *kernels)
-                recurse(core, plan, c, y, z, rounds, l_cycles, _h_weights(thinker, c), draw_seed(c, core))
+            from .recursion import recurse
+            from .thinker_check import checked_plan
 
-        weights = addresses(network, thinker.H_level or network)
-        dynamics = () if thinker.groups else (network.step_size, network.noise_scale)
-        key = (kernels, rounds, l_cycles, dynamics, weights)
-        return State(*_replayed(thinker, key, work, (c, *state), results=2))
+            core = layout.core_of(network, thinker.rope_tables(c))
+            plan = checked_plan(core, c, *kernels)
+            recurse(core, plan, c, y, z, rounds, l_cycles, _h_weights(thinker, c), draw_seed(c, core))
 
-    def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
-        # In fp32 our backward kernels have no tensor cores.
-        if thinker.groups or (_is_auto(options) and c.dtype == torch.float32):
-            return thinker._rounds(c, state, 1, l_cycles)
-        return super().last_round(thinker, c, state, l_cycles, options)
+        with span("think"):
+            if may_graph(c, options):
+                return think_by_graph(thinker, (kernels, rounds, l_cycles), work, c, state)
+            core = layout.core_of(network, thinker.rope_tables(c))
+            seed, h_weights = draw_seed(c, core), _h_weights(thinker, c)
+            return State(*ops.rounds(c, *state, seed, rounds, l_cycles, h_weights, *core, *kernels))
 
     def update(self, core: Core, state: Tensor, injection: Tensor, options: Options, owner: Any = None) -> Tensor:
         kernels = (self._plans(options), options.attention)
         wants_gradient = torch.is_grad_enabled() and any(t.requires_grad for t in (state, injection, *core.weights))
         stays_put = all(isinstance(weight, torch.nn.Parameter) for weight in core.weights)
-        if owner is None or wants_gradient or not (_may_graph(state, options) and stays_put):
+        if owner is None or wants_gradient or not (may_graph(state, options) and stays_put):
             return ops.update(layout.padded(core), state, injection, *kernels)
 
         # At small batches, launching a call's eleven kernels from Python takes longer than they run.
@@ -108,7 +96,7 @@ class Triton(FusedBackend):
         rule = (core.eps, core.step_size, core.noise_scale)
         key = (kernels, rule, *((weight.data_ptr(), weight.dtype, weight.stride()) for weight in core.weights))
         tables = () if core.cos is None or core.sin is None else (core.cos, core.sin)
-        return _replayed(owner, key, work, (injection, state), results=1, others=tables)[0]
+        return replayed(owner, key, work, (injection, state), results=1, others=tables)[0]
 
     def _plans(self, options: Options) -> str:
         return "auto" if _is_auto(options) else self.name
@@ -132,8 +120,6 @@ class Cuda(Triton):
     def obstacle(self, request: Request) -> str | None:
         if cause := super().obstacle(request) or _hopper_obstacle(request):
             return cause
-        if _is_auto(request.options) and not any(each.backend == self.name for each in _winners(request)):
-            return "the CUDA kernels wait until `path-fast tune` has found them right and faster"
         if request.options.fp8 and request.sizes not in (None, (512, 64, 1536, None)):
             return "the FP8 kernels are for attention at width 512, with heads of 64 and an expansion of 4"
         return None
@@ -152,38 +138,9 @@ def _winners(request: Request) -> list[tuned.Winner]:
     return [each for each in found if each.network.endswith(ending)]
 
 
-def _may_graph(like: Tensor, options: Options) -> bool:
-    return like.is_cuda and options.graphs and not torch.compiler.is_compiling() and not is_capturing(like)
-
-
-def _prefers_reference(core: Core, like: Tensor, kernels: Kernels) -> bool:
-    from .plan import plan_for
-
-    return plan_for(core, like, *kernels).reference
-
-
-def _replayed(
-    owner: Any,
-    key: Hashable,
-    work: Callable[..., None],
-    batched: Sequence[Tensor],
-    results: int,
-    others: Sequence[Tensor] = (),
-) -> list[Tensor]:
-    """`work` gets fixed copies of the tensors, and leaves its results in the last so many of the `batched` ones."""
-    like, cache = batched[0], cache_of(owner, THINKER_SHAPES)
-    batch, shape = len(like), (padded_batch(len(like)), *like.shape[1:])
-
-    def allocate() -> list[Tensor]:
-        return [*(like.new_zeros(shape) for _ in batched), *(torch.empty_like(each) for each in others)]
-
-    # Under the lock, threads take turns at one workspace and do not capture one each.
-    with cache.lock, cache.borrow(like.device, (shape, like.dtype), allocate) as workspace:
-        buffers = workspace.buffers
-        for buffer, tensor in zip(buffers, (*batched, *others), strict=True):
-            buffer[: len(tensor)].copy_(tensor)
-        cache.run(workspace, (key, layout.number_format(like.dtype)), lambda: work(*buffers))
-        return [buffer[:batch].clone() for buffer in buffers[len(batched) - results : len(batched)]]
+def _without_kernels(request: Request, cause: str) -> Choice:
+    is_graphed = request.use == "rounds" and request.options.graphs and request.device.type == "cuda"
+    return Choice("graphed" if is_graphed else "reference", cause)
 
 
 def _h_weights(thinker: Thinker, c: Tensor) -> list[Tensor]:

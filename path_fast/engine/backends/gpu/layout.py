@@ -31,7 +31,7 @@ def obstacle(width: int, head_dim: int, mlp_t_tokens: int | None) -> str | None:
 def network_name(sizes: Sizes, dtype: torch.dtype) -> str:
     """All that a winner's plan depends on, besides the batch and the tokens."""
     mixer = "MLP-T" if sizes.mlp_t_tokens else f"heads of {padded_head(sizes.head_dim)}"
-    return f"width {sizes.width}, {mixer}, inner {sizes.inner}, {number_format(dtype)}"
+    return f"width {sizes.width}, {mixer}, inner {-(-sizes.inner // 32) * 32}, {number_format(dtype)}"
 
 
 def number_format(dtype: torch.dtype) -> str:

@@ -17,7 +17,7 @@ from ... import tuned
 from ...core import Core
 from ..interface import Sizes
 from .graphs import padded_batch
-from .layout import network_name
+from .layout import network_name, padded_head
 
 TABLE = Path(__file__).with_name("plans_sm90.json")  # estimates: where a named backend and the tuner start
 TABLE_SIZES = Sizes(512, 64, 1536, None)
@@ -45,6 +45,16 @@ class Plan(NamedTuple):
         return self.resident or any(isinstance(tile, HopperTile) for tile in self)
 
 
+class Source(NamedTuple):
+    """Where a plan comes from."""
+
+    words: str
+    is_slow: bool = False
+
+
+UNTUNED = Source(
+    "untuned, so cuBLAS and cuDNN with fused kernels between them; `path-fast tune` may find faster ones", True
+)
 OPERATIONS = Plan._fields[:5]
 LIBRARY = Plan("cublas", "sdpa", "cublas", "cublas", "cublas")
 
@@ -61,15 +71,7 @@ def sizes_of(core: Core) -> Sizes:
 
 def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8: str | None = None) -> Plan:
     """For (batch, tokens, width) inputs such as `like`. MLP-T takes the tiles of the MLP from it, and no others."""
-    (batch, tokens, width), sizes = like.shape, sizes_of(core)
-    if (candidate := tuned.on_trial()) and candidate.work == "think" and not fp8:
-        plan = parsed(candidate.choice)
-    elif backend == "auto":
-        plan = auto_plan(sizes, like.device, like.dtype, padded_batch(batch), tokens)
-    else:
-        shape = (padded_batch(batch), tokens, width)
-        plan = make_plan(backend, like.device, like.dtype, shape, sizes.head_dim, sizes.inner)
-    plan = plan._replace(reference=False) if attention else plan
+    plan, _ = sourced_plan(sizes_of(core), like.device, like.dtype, len(like), like.shape[1], backend)
     if plan.resident and (attention or fp8 or not can_reside(core, like.device)):
         plan = plan._replace(resident=False)
     attention = "triton" if fp8 == "all" else attention  # no library's attention writes FP8
@@ -80,17 +82,33 @@ def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8:
     return in_fp8(plan, fp8) if fp8 else plan
 
 
-def auto_plan(sizes: Sizes, device: torch.device, dtype: torch.dtype, batch: int, tokens: int) -> Plan:
-    """The nearest winner on this card, or else the libraries' products. MLP-T's kernel has no tensor cores in fp32."""
+def sourced_plan(
+    sizes: Sizes, device: torch.device, dtype: torch.dtype, batch: int, tokens: int, backend: str
+) -> tuple[Plan, Source]:
+    """`choose` reports this plan, and the kernels run it."""
+    if (candidate := tuned.on_trial()) and candidate.work == "think":
+        return parsed(candidate.choice), Source("on trial")
+    batch = padded_batch(batch)
+    if backend != "auto":
+        head_dim = TABLE_SIZES.head_dim if sizes.mlp_t_tokens else padded_head(sizes.head_dim)
+        plan = make_plan(backend, device, dtype, (batch, tokens, sizes.width), head_dim, sizes.inner)
+        return plan, Source("as requested")
+    if winner := _nearest_winner(sizes, device, dtype, batch, tokens):
+        return parsed(winner.choice), Source("as tuned for this card")
+    if sizes.mlp_t_tokens and dtype == torch.float32:
+        return LIBRARY._replace(reference=True), Source("in fp32 the MLP-T kernel has no tensor cores")
+    return LIBRARY, UNTUNED
 
+
+def _nearest_winner(
+    sizes: Sizes, device: torch.device, dtype: torch.dtype, batch: int, tokens: int
+) -> tuned.Winner | None:
     def apart(winner: tuned.Winner) -> float:
         return abs(math.log(min(winner.batch, LARGEST_BATCH) / min(batch, LARGEST_BATCH)))
 
     name = network_name(sizes, dtype)
     found = [each for each in tuned.winners(device, "think") if (each.network, each.tokens) == (name, tokens)]
-    if found and apart(nearest := min(found, key=apart)) <= math.log(REACH):
-        return parsed(nearest.choice)
-    return LIBRARY._replace(reference=bool(sizes.mlp_t_tokens) and dtype == torch.float32)
+    return min((each for each in found if apart(each) <= math.log(REACH)), key=apart, default=None)
 
 
 @functools.lru_cache(maxsize=256)
