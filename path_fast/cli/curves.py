@@ -31,6 +31,7 @@ def curves(
     overrides: options.Overrides = None,
     trust: options.Trust = None,
     ema: options.Ema = None,
+    puzzle_id: options.PuzzleId = None,
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
     batch: options.Batch = None,
@@ -52,10 +53,10 @@ def curves(
             how |= {"overrides": overrides or (), "trust": trust or ()}
         elif data and (data / "test").is_dir() and isinstance(trm := loading.load(model, overrides, ema), TRM):
             trm = loading.placed(trm, place, floats, **how)
-            return OnDataSet(trm, model, data, limit, batch or options.usual_batch(place), seed)
+            return OnDataSet(trm, model, ema, data, limit, batch or options.usual_batch(place), seed)
         else:
             how |= {"settings": loading.parsed(overrides), "ema": ema}
-        solver = Solver(model, place, dtype=floats, seed=seed, batch=batch, data=data, **how)
+        solver = Solver(model, place, dtype=floats, seed=seed, batch=batch, data=data, puzzle_id=puzzle_id, **how)
         return loading.with_data_at_hand(solver, lambda: Solving(solver, limit))
 
     with options.refusing(*options.RUN_ERRORS):

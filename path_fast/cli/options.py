@@ -37,6 +37,7 @@ Settings = Annotated[
     typer.Option("--set", metavar="NAME=VALUE", help="What a checkpoint cannot tell, such as h_cycles=3. Repeatable."),
 ]
 Ema = Annotated[bool | None, typer.Option("--ema/--no-ema", help="[default: the EMA weights if there are any]")]
+PuzzleId = Annotated[int | None, typer.Option(min=0, help="Which of a symbolic model's puzzle embeddings.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Picks all that is random.")]
 Run = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A run, a saved model, or a shipped model's name.")]
 RunData = Annotated[

@@ -58,7 +58,7 @@ def solve(
     precision: options.Precision = None,
     settings: options.Settings = None,
     ema: options.Ema = None,
-    puzzle_id: Annotated[int | None, typer.Option(min=0, help="Which of a symbolic model's puzzle embeddings.")] = None,
+    puzzle_id: options.PuzzleId = None,
     breadth: Annotated[
         int | None, typer.Option(min=1, help="Starts for each puzzle, as extra rows of the batch.")
     ] = None,

@@ -55,7 +55,7 @@ class Solving(Subject):
         self.name = (whole.parent if whole.name == MODEL else whole).name  # a run's model is in a subfolder
         self.conditions = {"puzzles": self.exam.name, "count": self.count, "made_up": trained.data.synthetic}
         self.conditions |= {"seed": solver.seed, "batch": self.solver.batch}
-        how = (trained.recipe.task, self.solver.effort, solver.options, solver.dtype, self.cycles)
+        how = (trained.recipe.task, trained.read_as, self.solver.effort, solver.options, solver.dtype, self.cycles)
         self.conditions["digest"] = _digest(whole, how)
 
     def points(self, reach: Reach) -> Iterator[Point]:
@@ -108,12 +108,12 @@ class Solving(Subject):
 class OnDataSet(Subject):
     """Another project's TRM on a data set folder, scored as that project does."""
 
-    def __init__(self, trm: TRM, file: Path, folder: Path, limit: int, batch: int, seed: int) -> None:
+    def __init__(self, trm: TRM, file: Path, ema: bool | None, folder: Path, limit: int, batch: int, seed: int) -> None:
         self.trm, self.folder, self.limit, self.batch, self.seed = trm, folder, limit, batch, seed
         self.name, self.cycles = file.resolve().name, (trm.thinker.h_cycles, trm.thinker.l_cycles)
         first = score(trm, folder, "test", 1, 1, 1)
         self.conditions = {"puzzles": first["split"], "count": min(limit, first["split_size"]), "made_up": False}
-        how = (trm.config, trm.thinker._options(), trm.embed_tokens.dtype, _digest(folder / "test", None))
+        how = (trm.config, ema, trm.thinker._options(), trm.embed_tokens.dtype, _digest(folder / "test", None))
         self.conditions |= {"seed": seed, "batch": batch, "digest": _digest(file, how)}
 
     def points(self, reach: Reach) -> Iterator[Point]:

@@ -42,6 +42,7 @@ class Trained:
         """`trusted` lists the classes of the user's own that it may import, besides those that `overrides` name."""
         self.folder, self.record = locate(folder := located(folder))
         self._overrides, self._trusted, self._puzzle_id = overrides, trusted, puzzle_id
+        self.read_as = (dict(settings or {}), ema, puzzle_id)
         is_checkpoint = self.record is None and not (self.folder / "model_index.json").is_file()
         self._checkpoint = (
             checkpoint_at(self.folder, settings, ema) if is_checkpoint or settings or ema is not None else None
