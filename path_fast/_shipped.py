@@ -6,6 +6,7 @@ from pathlib import Path
 ASSETS = Path(__file__).resolve().parent / "assets"
 DEFAULT = "sudoku-search"
 PAPER_SIZE = "sudoku-path"
+PAPERS_WAY = "sudoku-small"  # it thinks inside every denoising step, and needs no search
 
 
 def names() -> list[str]:

@@ -3,17 +3,15 @@
 import pytest
 
 from path_fast import Solver
-from path_fast._shipped import ASSETS, DEFAULT, PAPER_SIZE
+from path_fast._shipped import ASSETS, DEFAULT, PAPERS_WAY
 from path_fast.curves import Reach, Solving, Sweep
 from path_fast.engine.devices import default_device
 from path_fast.tasks import Data
 
 ON_GPU = default_device().type == "cuda"
 FEW, MANY, DIFFUSION = 8, 200, "sudoku-dm-small"
-CURVES = [(DEFAULT, "search"), (DEFAULT, "adaptive"), (DIFFUSION, "diffusion")]
-CURVES += [(PAPER_SIZE, name) for name in ("search", "adaptive", "efficient", "standard", "depth")]
-# The paper's own schedules would take two cores an hour for every 100 puzzles.
-ON_A_CPU = {PAPER_SIZE: Reach(n_sup=4, steps=6, budget=80), DIFFUSION: Reach(steps=5)}
+SHIPPED = [(PAPERS_WAY, "efficient"), (PAPERS_WAY, "standard"), (DEFAULT, "search"), (DIFFUSION, "diffusion")]
+CURVES = SHIPPED + [(PAPERS_WAY, name) for name in ("search", "adaptive", "depth")]
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +29,8 @@ def test_curve(benchmark, pytestconfig, quick, sweep, name, curve):
     own, baseline, data, is_long = map(pytestconfig.getoption, ("--model", "--diffusion", "--data", "--long"))
     if own and (name == DEFAULT or (name == DIFFUSION and not baseline)):
         pytest.skip("--model takes the place of the shipped models, and --diffusion names its baseline")
+    if not own and (name, curve) not in SHIPPED:
+        pytest.skip("this curve is for a --model")
     model = (baseline if name == DIFFUSION else own) or name
     solver = Solver(model, data=data)
     if data is None and solver.trained.folder.parent == ASSETS:
@@ -38,7 +38,7 @@ def test_curve(benchmark, pytestconfig, quick, sweep, name, curve):
     subject = Solving(
         solver, pytestconfig.getoption("--puzzles") or (1 if quick else MANY if is_long or ON_GPU else FEW)
     )
-    reach = Reach(1, 1, 1) if quick else Reach() if ON_GPU else ON_A_CPU.get(model, Reach())
+    reach = Reach(1, 1, 1) if quick else Reach(steps=5) if model == DIFFUSION and not ON_GPU else Reach()
     curve = "steps" if name == DIFFUSION else curve
     if curve not in {point.curve for point in subject.points(reach)}:
         pytest.skip(f"{subject.name} has no such curve")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from .._files import check_target
-from .._shipped import PAPER_SIZE
+from .._shipped import PAPERS_WAY
 from . import options
 
 Diagnostic = StrEnum("Diagnostic", "violations recovery probe reset allocation stop")
@@ -44,7 +44,7 @@ def diagnose(
 
         models = [
             Trained(each, overrides or (), data, trust or ())
-            for each in filter(None, (folder or Path(PAPER_SIZE), baseline))
+            for each in filter(None, (folder or Path(PAPERS_WAY), baseline))
         ]
         first, *others = subjects = [Subject(model, place, precision, backend) for model in models]
         for other in others:
@@ -64,8 +64,6 @@ def diagnose(
         out.mkdir(parents=True, exist_ok=True)
         about = {"folders": [str(model.folder) for model in models], "device": place.type}
         about["dtype"] = str(first.dtype).removeprefix("torch.")
-        if folder is None and place.type == "cpu" and not (limit or overrides):
-            typer.echo("on a CPU this takes hours or days: see --only, --limit and --set effort.steps=5", err=True)
         for name, cause in causes.items():
             if cause:
                 typer.echo(f"{name} is left out: {cause}", err=True)

@@ -22,9 +22,10 @@ def draw(results: dict[str, Any], picture: Path) -> None:
     for model, curve in dict.fromkeys((row["model"], row["curve"]) for row in results["points"]):
         rows = [row for row in results["points"] if (row["model"], row["curve"]) == (model, curve)]
         rows.sort(key=lambda row: row["gflops"] or row["seconds"])
+        label = f"{model}, {curve}\n({results['models'][model]['told']})"
         for axes, cost in ((by_flops, "gflops"), (by_time, "seconds")):
             x, y, low, high = ([row[name] for row in rows if row[cost]] for name in (cost, "value", "low", "high"))
-            plot_band(axes, x, y, low, high, styles[model], color=COLOURS.get(curve), label=f"{model}, {curve}")
+            plot_band(axes, x, y, low, high, styles[model], color=COLOURS.get(curve), label=label)
     if any("extreme" in each["puzzles"].lower() and not each["made_up"] for each in results["models"].values()):
         _mark_the_papers(by_flops)
     by_flops.set(xlabel="mean GFLOPs a puzzle, as executed", ylabel="puzzles solved, with 95% intervals")

@@ -20,6 +20,7 @@ from ..models._painting import Painting
 from ..sampling.flops import count_parts, count_solve
 from ..sampling.schedule import Adaptive, Schedule, Search
 from ..solver import Solver
+from ..store.told import SYMBOLS, in_words
 from ..store.trained import MODEL
 from .points import USUAL_STEPS, Point, Reach, along, deepening
 
@@ -55,6 +56,7 @@ class Solving(Subject):
         self.name = (whole.parent if whole.name == MODEL else whole).name  # a run's model is in a subfolder
         self.conditions = {"puzzles": self.exam.name, "count": self.count, "made_up": trained.data.synthetic}
         self.conditions |= {"seed": solver.seed, "batch": self.solver.batch}
+        self.conditions["told"] = in_words(trained.record.told if trained.record else None)
         how = (trained.recipe.task, trained.read_as, self.solver.effort, solver.options, solver.dtype, self.cycles)
         self.conditions["digest"] = _digest(whole, how)
 
@@ -114,7 +116,7 @@ class OnDataSet(Subject):
         first = score(trm, folder, "test", 1, 1, 1)
         self.conditions = {"puzzles": first["split"], "count": min(limit, first["split_size"]), "made_up": False}
         how = (trm.config, ema, trm.thinker._options(), trm.embed_tokens.dtype, _digest(folder / "test", None))
-        self.conditions |= {"seed": seed, "batch": batch, "digest": _digest(file, how)}
+        self.conditions |= {"seed": seed, "batch": batch, "digest": _digest(file, how), "told": in_words({SYMBOLS})}
 
     def points(self, reach: Reach) -> Iterator[Point]:
         return deepening("depth", reach.n_sup or self.trm.thinker.n_sup, self.cycles)

@@ -25,6 +25,10 @@ def objects_of(task: Task) -> tuple[int, int] | None:
     return getattr(task, "objects", None)
 
 
+def in_patches(layout: Layout, patch: int) -> Layout:
+    return layout._replace(size=layout.size // patch, channels=layout.channels * patch**2)
+
+
 def make_unet(
     layout: Layout, in_channels: int, widths: Sequence[int], layers: int, text_width: int | None = None
 ) -> Any:
@@ -85,8 +89,9 @@ def make_scheduler(timesteps: int, sampler: str = "ddim", latent: bool = False) 
 
 def predict(network: Any, puzzles: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
     """The clean picture by the network's `painter` alone, which is shown as much of the puzzle as it has room for."""
-    describer, patch = getattr(network, "describer", None), getattr(getattr(network, "adapter", None), "patch", 1)
+    describer, patch = getattr(network, "describer", None), getattr(getattr(network, "adapter", network), "patch", 1)
     x_t = as_patches(x_t, patch)
     if network.painter.config.in_channels > x_t.shape[1]:
-        x_t = torch.cat([puzzles if describer is None else centroid_mask(puzzles, x_t.shape[-1]), x_t], dim=1)
+        seen = as_patches(puzzles, patch) if describer is None else centroid_mask(puzzles, x_t.shape[-1])
+        x_t = torch.cat([seen, x_t], dim=1)
     return as_pixels(unsteered(network.painter, x_t, t, None if describer is None else describer(puzzles)), patch)

@@ -14,7 +14,7 @@ from ..reference.scene_encoder import Describer
 from ..sampling.denoise import Moment, join_late, noise_from, space_timesteps
 from ..tasks import Task
 from . import Effort, Model
-from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of, predict
+from ._unet import Widths, in_patches, layout_of, make_dit, make_scheduler, make_unet, objects_of, predict
 
 USUAL_STEPS = 20
 
@@ -24,6 +24,7 @@ class Diffusion(Model):
     backbone: Literal["unet", "dit"] = "unet"  # a DiT has one width, and `layers_per_block` blocks in all
     widths: Widths = (128, 256, 384, 512)  # 80.0M parameters. The paper gives no widths, and 81.6M in all.
     layers_per_block: PositiveInt = 2
+    patch: PositiveInt = 1  # a UNet takes squares of so many pixels as one
     timesteps: PositiveInt = 4800
     text_width: PositiveInt = 512  # of the tokens for a scene's objects
 
@@ -76,9 +77,14 @@ class Baseline(nn.Module):
         self.layout, self.timesteps, objects = layout_of(task), settings.timesteps, objects_of(task)
         with torch.device("cpu"):  # a network may be built without weights, and a schedule needs numbers
             self.scheduler = make_scheduler(settings.timesteps)
-        channels, shape = self.layout.channels, (settings.widths, settings.layers_per_block)
+        channels, shape, self.patch = self.layout.channels, (settings.widths, settings.layers_per_block), settings.patch
+        if self.patch > 1 and (objects or settings.backbone == "dit" or self.layout.size % self.patch):
+            raise ValueError(
+                f"model.patch is for a UNet on pictures, and has to divide their {self.layout.size} pixels"
+            )
         if objects is None:
-            self.painter = (make_dit if settings.backbone == "dit" else make_unet)(self.layout, 2 * channels, *shape)
+            make, layout = make_dit if settings.backbone == "dit" else make_unet, in_patches(self.layout, self.patch)
+            self.painter = make(layout, 2 * layout.channels, *shape)
         elif settings.backbone == "dit":
             raise ValueError("a scene's objects enter by cross-attention, which only the UNet has")
         else:

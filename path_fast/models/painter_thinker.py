@@ -21,7 +21,7 @@ from . import SHARD_BYTES, WEIGHTS, Dynamics, Effort, Model
 from ._coder import Coder
 from ._painting import Painting, defaults_of
 from ._tying import Tying
-from ._unet import Widths, layout_of, make_dit, make_scheduler, make_unet, objects_of
+from ._unet import Widths, in_patches, layout_of, make_dit, make_scheduler, make_unet, objects_of
 
 _NOT_STEERINGS = {"kind", "painter", "pixel_range", "grid", "positions", "tied", "timesteps"}
 _NOT_STEERINGS |= {"codes", "coder_width", "gallery", "patch_head"}
@@ -39,7 +39,8 @@ class PainterThinker(Model, Dynamics):
     pixel_range: tuple[float, float] | None = None  # its black and white. A diffusers model has −1 and 1.
     grid: PositiveInt | None = None  # grid × grid tokens, in place of the task's own number
     encoder_widths: Widths = (128, 256, 256)  # for scenes only the first counts
-    encoder_codes: NonNegativeInt = 0  # as `Steering` describes them
+    encoder_codes: NonNegativeInt = 0  # these two as `Steering` describes them
+    draft_width: NonNegativeInt = 0
     encoder_sees_x_t: bool = True
     hint: NonNegativeInt | None = None  # the encoder sees the Painter's guess at this timestep or a later one, not x_t
     encoder_timestep: bool = False
@@ -242,6 +243,5 @@ def _make_painter(settings: PainterThinker, layout: Layout, text_width: int | No
     if settings.coupling == "dit":
         return make_dit(layout, layout.channels, *shape)
     told = ChannelAdapter.WIDTH if settings.coupling == "concat" else 0
-    patch = settings.painter_patch
-    layout = layout._replace(size=layout.size // patch, channels=layout.channels * patch**2)
+    layout = in_patches(layout, settings.painter_patch)
     return make_unet(layout, layout.channels + told, *shape, text_width)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .blocks import truncated_normal
+from .draft import DraftReader
 from .groups import REGION_STEP
 
 _CERTAIN = 1e3  # in logits
@@ -20,14 +21,14 @@ Classify = Callable[[Tensor], Tensor]  # stands in for `CodeEncoder.classify`
 class CodeEncoder(nn.Module):
     """Reads each cell by itself as one of `codes` codes, or as blank, and gives that code's embedding as its token.
 
-    Code k means what the Thinker's output k does, and the blank comes last. It sees neither x_t nor the timestep.
+    Code k means what the Thinker's output k does, and the blank comes last. It never sees the timestep,
+    and x_t only with a `draft_width`.
     If there are several `grounds` for a code to stand on, such as colours, it reads those too. Each of the first
     `regions` of them is a region, for a Thinker with groups and so many `heads`.
     The cells of the `margin` have the last code, whatever they show.
     """
 
     positions = timestep_mlp = None
-    sees_x_t = False
 
     def __init__(
         self,
@@ -41,6 +42,7 @@ class CodeEncoder(nn.Module):
         regions: int = 0,
         heads: int = 1,
         margin: Sequence[int] = (),
+        draft_width: int = 0,
     ) -> None:
         super().__init__()
         side = image_size // grid >> len(widths) - 1
@@ -54,10 +56,20 @@ class CodeEncoder(nn.Module):
         self.head = nn.Linear(2 * widths[-1], codes + 1 + grounds * (grounds > 1))
         self.embedding = nn.Parameter(truncated_normal(codes + 1, hidden_size, std=1.0))
         self.ground_embedding = nn.Parameter(torch.zeros(grounds, hidden_size)) if grounds > 1 else None
+        pixels, self.sees_x_t = image_channels * (image_size // grid) ** 2, draft_width > 0
+        self.draft = DraftReader(pixels, draft_width, codes) if draft_width else None
 
-    def forward(self, puzzle: Tensor, x_t: Tensor, t: Tensor, classify: Classify | None = None) -> Tensor:
+    def forward(self, puzzle: Tensor, x_t: Tensor | None, t: Tensor, classify: Classify | None = None) -> Tensor:
+        """Without `x_t` it is the puzzle's part alone, which serves a whole solve."""
         logits, grounds = self._parted((classify or self.classify)(self._cells(puzzle)))
-        return self._on(grounds, logits.softmax(2) @ self.embedding)
+        tokens = self._on(grounds, logits.softmax(2) @ self.embedding)
+        return tokens if x_t is None else self.with_draft(tokens, x_t)
+
+    def with_draft(self, tokens: Tensor, x_t: Tensor) -> Tensor:
+        if self.draft is None:
+            return tokens
+        weights = self.draft(self._cells(x_t).flatten(1)).unflatten(0, (-1, self.length))
+        return tokens + weights @ self.embedding[: self.codes]
 
     def embed(self, codes: Tensor, grounds: Tensor) -> Tensor:
         """Both are (..., tokens) numbers."""

@@ -29,7 +29,7 @@ class SteeringModules(nn.Module):
     - `pixel_range`: black and white, as the Painter has them. The pipeline takes and gives [0, 1] whatever this is.
     - `cpu_precision`: "int8" makes that the Thinker's default on a CPU, for a model that loses nothing by it.
     - `encoder_codes`: the encoder reads each cell as one of so many codes, which a search can guess and read again.
-      The Thinker then also has a `dead_end_head`.
+      The Thinker then also has a `dead_end_head`. It sees x_t only through a reader of `draft_width` units.
     - `rope`: the Thinker's, over the grid of tokens.
     - `groups`, `regions`, `neighbours`: the Thinker's. `grounds`, `margin`: those of an encoder with codes.
     - `painter_patch`: the Painter takes squares of so many pixels as one, with all their channels.
@@ -80,6 +80,7 @@ class SteeringModules(nn.Module):
         painter_patch: int = 1,
         puzzle_features: int = 0,
         puzzle_pixels: bool = False,
+        draft_width: int = 0,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -94,6 +95,8 @@ class SteeringModules(nn.Module):
             raise ValueError(
                 "painter_patch and seeing the puzzle need a ControlNet, no hint, and whole patches and cells"
             )
+        if draft_width and (regions or not encoder_codes):
+            raise ValueError("draft_width is for an encoder with codes, and puzzles without regions of their own")
         slots, features = objects or (0, 0)
         self.encoder: Any
         if encoder_codes:
@@ -102,7 +105,7 @@ class SteeringModules(nn.Module):
             if not 2 <= encoder_codes <= out_features:
                 raise ValueError(f"encoder_codes must lie between 2 and the {out_features} out_features")
             shape = (image_channels, image_size, hidden_size, grid, tuple(encoder_widths))
-            self.encoder = CodeEncoder(*shape, encoder_codes, grounds, regions, num_heads, margin)
+            self.encoder = CodeEncoder(*shape, encoder_codes, grounds, regions, num_heads, margin, draft_width)
         elif not objects:
             inputs = (encoder_positions, encoder_timestep, encoder_sees_x_t)
             self.encoder = Encoder(image_channels, hidden_size, grid, tuple(encoder_widths), *inputs)

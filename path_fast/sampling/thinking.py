@@ -16,6 +16,7 @@ from ..engine.canvas import GUIDED, NULL, Canvas
 from ..engine.ranges import span
 from ..engine.session import Heads
 from ..reference import State, ThinkerOutput
+from ..reference.code_encoder import CodeEncoder
 from ..search import ClueTokens, Glimpse, Rollouts, Searcher, Settling, Tree, run
 from .clue_tokens import clue_tokens
 from .denoise import Generators, Steer, moments, noise_from
@@ -67,14 +68,16 @@ def on_schedule(
     thinks: dict[int, Think] = {GUIDED: think, NULL: functools.partial(think_once, thinker) if thinker else think}
     null_n_sup = {sees_t: null_thinks(schedule, sees_t) for sees_t in (False, True)}
 
-    def steer(job: Job, states: dict[int, State], canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
+    def steer(
+        job: Job, states: dict[int, State], read: dict[int, Tensor], canvas: Canvas, step: int, x_t: Tensor, t: Tensor
+    ) -> None:
         sees_t = canvas.encoder.timestep_mlp is not None or canvas.hint is not None
         if schedule.reset_every and step % schedule.reset_every == 0:
             states.clear()
         for branch, n_sup in ((GUIDED, schedule.thinks[step]), (NULL, guided * null_n_sup[sees_t][step])):
             if n_sup == 0:
                 continue
-            c, state = _encode(canvas, branch, job, x_t, t), states.get(branch)
+            c, state = _encode(canvas, branch, job, x_t, t, read), states.get(branch)
             # A null branch that was shared so far may have a row for each sample now.
             thought = thinks[branch](c, state and State(state.y.expand_as(c), state.z.expand_as(c)), n_sup)
             if schedule.carry:
@@ -83,7 +86,7 @@ def on_schedule(
                 _steer(canvas, branch, job, thought.logits)
 
     for job in jobs:
-        yield Steered(job, functools.partial(steer, job, {}), torch.full((len(job.noise),), sum(schedule.thinks)))
+        yield Steered(job, functools.partial(steer, job, {}, {}), torch.full((len(job.noise),), sum(schedule.thinks)))
 
 
 class ThinkingAhead:
@@ -185,12 +188,21 @@ class ThinkingAhead:
                 _steer(canvas, branch, job, code)
 
 
-def _encode(canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor) -> Tensor:
-    """The null branch sees zeros. One row then stands for all, unless a hint gives each its own noise."""
+def _encode(
+    canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor, read: dict[int, Tensor] | None = None
+) -> Tensor:
+    """The null branch sees zeros. One row then stands for all, unless a hint gives each its own noise.
+
+    `read` keeps each branch's puzzle for the next denoising steps, if the encoder reads that by itself.
+    """
     puzzles, noisy = job.puzzles, _hint_is_noisy(canvas, t)
     if branch == NULL:
         puzzles, x_t = (torch.zeros_like(rows if noisy else rows[:1]) for rows in (puzzles, x_t))
     with span("encoder"):
+        if read is not None and isinstance(canvas.encoder, CodeEncoder):
+            if branch not in read:
+                read[branch] = canvas.encode(puzzles, None, t)
+            return canvas.encoder.with_draft(read[branch], x_t)
         if canvas.hint is not None:
             noise = noise_from(job.generator, x_t.shape, x_t.device) if noisy else x_t
             x_t = canvas.hint(x_t, t, noise)

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from .. import __version__
 from .._world import World
 from ..tasks import Data
+from .told import told_by
 
 FORMAT_VERSION = 1
 
@@ -70,6 +71,7 @@ class Record(BaseModel):
     options: Options | None = None  # the first release stored none
     position: Position = Position()
     invocations: Annotated[list[Invocation], Field(alias="stints")] = []
+    inherited: list[str] = []  # what the runs that it started from were told
     rounded: bool = True  # the exported weights are, to bf16
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
 
@@ -85,6 +87,10 @@ class Record(BaseModel):
     @property
     def complete(self) -> bool:
         return self.position.stage >= len(self.recipe["stages"])
+
+    @property
+    def told(self) -> set[str]:
+        return told_by(self.recipe) | {*self.inherited}
 
     @field_validator("recipe")
     @classmethod

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -131,9 +132,12 @@ def locate(path: Path) -> tuple[Path, Record | None]:
     return path, None
 
 
-def fill(model: Model, network: nn.Module, folder: Path) -> None:
-    """Give `network` the weights in `folder`."""
-    stored, wanted = current_weights(model.read(folder)), network.state_dict()
+def fill(model: Model, network: nn.Module, folder: Path, fresh: Sequence[str] = ()) -> None:
+    """Give `network` the weights in `folder`, but for those that a `fresh` pattern names."""
+    stored, wanted = (
+        {name: tensor for name, tensor in side.items() if not any(fnmatch(name, pattern) for pattern in fresh)}
+        for side in (current_weights(model.read(folder)), network.state_dict())
+    )
     if spoiled := [name for name, tensor in stored.items() if not tensor.isfinite().all()]:
         raise RunError(f"{folder}: {spoiled[0]} holds NaN or infinity")
     for name in sorted(stored.keys() | wanted.keys()):

@@ -9,6 +9,7 @@ from tabulate import tabulate
 from ..evaluation.statistics import shown
 from ..models import Effort
 from ..store.record import Record
+from ..store.told import in_words
 
 
 def card(record: Record) -> str:
@@ -33,13 +34,15 @@ def card(record: Record) -> str:
             "The Thinker's weights are tied by how cells lie to each other. That tells it the puzzle's structure."
         )
     if recipe["model"].get("kind") == "grid-thinker":
-        parts.append(_survey(recipe["model"]))
+        parts.append(_survey(recipe["model"], recipe["stages"]))
     elif any(stage["objective"].get("kind") == "guesses" for stage in recipe["stages"].values()):
         parts.append("The Thinker learned from the task's symbols, and the encoder from pictures alone.")
     if recipe["model"].get("positions") == "heads":
         parts.append("Each head attends within one kind of the task's regions, which tells it the puzzle's structure.")
     if recipe["model"].get("patch_head"):
         parts.append("The Thinker learned the solution's pixels through a linear head, and not through the Painter.")
+    if record.inherited:
+        parts.append(_text(f"By the model that it started from, it was also {in_words({*record.inherited})}."))
     if record.results:
         names = list(dict.fromkeys(name for result in record.results for name in result["metrics"]))
         usual = Effort().model_dump()
@@ -55,11 +58,12 @@ def card(record: Record) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _survey(model: dict[str, Any]) -> str:
+def _survey(model: dict[str, Any], stages: dict[str, Any]) -> str:
     groups = "was told" if model["known_groups"] else "learned"
+    by_pixels = any(stage["objective"].get("kind") == "pixels" and stage["steps"] for stage in stages.values())
     return (
         f"Its {model['symbols']} symbols were found in the pictures, without labels. The Thinker learned from those, "
-        f"and not through the Painter. It {groups} which cells form groups."
+        f"and {'last' if by_pixels else 'not'} through the Painter. It {groups} which cells form groups."
     )
 
 

@@ -37,8 +37,8 @@ class Findings(NamedTuple):
     def draw(self, folder: Path) -> None:
         _draw_groups(self.network.thinker.L_level.table, folder)
 
-    def conclude(self, metrics: dict[str, float], was_hurried: bool) -> None:
-        say(_verdict(metrics, self.survey, was_hurried))
+    def conclude(self, metrics: dict[str, float], was_hurried: bool, searched: bool) -> None:
+        say(_verdict(metrics, self.survey, was_hurried, searched))
 
 
 def _summary(survey: Survey, layout: Layout, orbits: tuple[int, ...]) -> str:
@@ -60,7 +60,7 @@ def best_share(metrics: dict[str, float]) -> float:
     return max(metrics.get(name, 0) for name in ("puzzle_accuracy", READ_ALIKE))
 
 
-def _verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> str:
+def _verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool, searched: bool) -> str:
     """From the last exam."""
     solved = metrics["puzzle_accuracy"]
     result = f"it solves {solved:.0%} of the {'held-out' if survey.held_out else 'fresh'} puzzles that it was set"
@@ -69,7 +69,7 @@ def _verdict(metrics: dict[str, float], survey: Survey, was_hurried: bool) -> st
             f"its answers read as the solutions do in {metrics[READ_ALIKE]:.0%} of the held-out puzzles, and match "
             f"their pixels in {solved:.0%}. For handwriting, go by {READ_ALIKE} in `eval`, or add a judge"
         )
-    if best_share(metrics) >= _LEARNED:
+    if best_share(metrics) >= _LEARNED or not searched:  # only a search can be expected to solve nearly all
         return result
     advice = [
         f"Look at {SYMBOLS}: if a row mixes symbols, or a symbol has two rows, set model.symbols or task.grid",

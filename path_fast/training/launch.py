@@ -13,6 +13,7 @@ from .._world import joined
 from ..store.migration import current_recipe, current_weights, retired_stages
 from ..store.recipe import kinds_in
 from ..store.record import Invocation, Options, Position, Record, RunError
+from ..store.told import UNKNOWN
 from ..store.trained import CHECKPOINT, MODEL, Trained, fill, locate
 from ..tasks import Data
 from .checkpoint import Checkpoint, claimed
@@ -78,11 +79,14 @@ def train(
             asked = {field: before.get(field) for field in before | after if before.get(field) != after.get(field)}
         options = options or Options()
         record = Record(recipe=recipe.table(), asked=asked, synthetic=data.synthetic, options=options)
+        start_from = None if checkpoint else start_from or (Path(recipe.start_from) if recipe.start_from else None)
         weights, earlier = locate(located(start_from)) if start_from else (None, checkpoint and checkpoint.record)
         if weights and earlier is None and not (weights / "model_index.json").is_file():
             raise RunError(f"{weights} holds neither a run nor a saved pipeline")
+        if weights and earlier is None:
+            record.inherited = [UNKNOWN]
         if earlier:
-            record.invocations = earlier.invocations
+            record.invocations, record.inherited = earlier.invocations, sorted(earlier.told - record.told)
             if checkpoint or (not earlier.complete and list(earlier.recipe["stages"]) == list(recipe.stages)):
                 record.position = _carried_over(earlier, recipe)
         record.invocations.append(Invocation.starting(command, data, world))
@@ -92,7 +96,7 @@ def train(
         if checkpoint:
             run.network.load_state_dict(checkpoint.network)
         elif weights:
-            fill(recipe.model, run.network, weights)
+            fill(recipe.model, run.network, weights, recipe.fresh)
         run.rehearse()
         run.clock.check_budget()
         try:

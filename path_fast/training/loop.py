@@ -134,7 +134,8 @@ class Run:
             self._save(folder, None)
             if self._findings and self._watched and not self.data.synthetic:
                 all_steps = sum(stage.steps for stage in self.recipe.stages.values())
-                self._findings.conclude(self._watched, was_hurried=self.position.total_steps < all_steps)
+                was_hurried = self.position.total_steps < all_steps
+                self._findings.conclude(self._watched, was_hurried, self.recipe.effort.schedule == "search")
 
     def _train_stage(self, step: Step, folder: Path, log: Log | None, stop: threading.Event) -> bool:
         position, stage, pace = self.position, step.stage, _Pace(self.world.device)

@@ -21,7 +21,7 @@ def run(*arguments, status=0):
 
 # Each of these differs only in its settings from one that always runs.
 COSTLY = {"sudoku-hard", "sudoku-extreme-fast", "sudoku-joint", "sudoku-dm", "sudoku-mini-pixels", "pictures-mini"}
-COSTLY |= {"sudoku-dm-small", "trm-dataset", "maze-mini-dm", "queens-mini-dm"}
+COSTLY |= {"sudoku-dm-small", "trm-dataset", "maze-mini-dm", "queens-mini-dm", "maze-small", "maze-small-dm"}
 
 
 @pytest.mark.parametrize("name", [slow(name) if name in COSTLY else name for name in names()])

@@ -5,10 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...models._coder import Coder
-from ...tasks import Dice, cells
+from ...tasks import Dice, Examples, cells
 from . import Setup
 
 _MOST_MISTAKES = 0.5
+
+
+def draw_pairs(setup: Setup, surveyed: bool) -> Examples:
+    return setup.survey().examples(setup.survey().numbers(setup.dice)) if surveyed else setup.examples(setup.dice)
 
 
 def draw_cells(setup: Setup, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
@@ -21,10 +25,15 @@ def where(chosen: Tensor, these: Tensor, others: Tensor) -> Tensor:
     return torch.where(chosen[:, :, None, None, None], these, others)
 
 
+def spoilt_cells(spoilt: Tensor, tokens: int, dice: Dice) -> Tensor:
+    """Up to half of each `spoilt` row."""
+    return spoilt[:, None] & dice.chance(_MOST_MISTAKES * dice.uniform(1), tokens)
+
+
 def with_mistakes(picture: Tensor, codes: Tensor, spoilt: Tensor, coder: Coder, dice: Dice) -> tuple[Tensor, Tensor]:
-    """The cells and their codes, where up to half of each `spoilt` row has been drawn again at random."""
+    """The cells and their codes, where some of each `spoilt` row have been drawn again at random."""
     tokens = codes.shape[1]
-    redrawn = spoilt[:, None] & dice.chance(_MOST_MISTAKES * dice.uniform(1), tokens)
+    redrawn = spoilt_cells(spoilt, tokens, dice)
     codes = torch.where(redrawn, dice.below(coder.codes, tokens), codes)
     return where(redrawn, coder.draw(codes, dice), picture), codes
 

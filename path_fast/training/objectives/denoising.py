@@ -7,6 +7,7 @@ from ...models._unet import predict
 from ...reference.couplings import ChannelAdapter
 from ...settings import Share
 from . import Metrics, Objective, Setup, Trainer
+from ._cells import draw_pairs
 from ._noise import Noise, Noiser
 
 
@@ -32,8 +33,7 @@ class _Trainer(Trainer[Denoising]):
         self.predict = setup.compiled(predict)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
-        survey = self.setup.survey() if self.settings.surveyed else None
-        puzzles, solutions = survey.examples(survey.numbers(self.dice)) if survey else self.setup.examples(self.dice)
+        puzzles, solutions = draw_pairs(self.setup, self.settings.surveyed)
         x_t, t = self.noised(solutions)
         shown = ~self.dice.chance(self.settings.unconditional, *[1] * (puzzles.ndim - 1))
         return {"loss": F.mse_loss(self.predict(self.network, puzzles * shown, x_t, t).float(), solutions)}

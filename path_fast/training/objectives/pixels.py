@@ -9,6 +9,7 @@ from ...reference import State, painter
 from ...settings import Share
 from ..episodes import Episodes, Rows
 from . import Metrics, Setup, Trainer
+from ._cells import draw_pairs, spoilt_cells
 from ._noise import Noise, Noiser
 from ._recursion import Recursive, advanced, exploring, initial_rows
 
@@ -18,6 +19,8 @@ class Pixels(Recursive):
     needs = ("encoder", "thinker", "adapter", "halting_head")
     noise: Noise = Noise()
     dropout: Share = 0  # the encoder's x_t is blanked with probability dropout × (1 − t / T)
+    mistakes: Share = 0  # of the x_t have cells of another solution, or the Thinker would learn to copy
+    surveyed: bool = False  # take the survey's pairs, whose solutions are in one clear hand
     halting: bool = False  # without it, every sample gets all its supervision steps
     exploration: Share = 0.1
     margin: NonNegativeFloat = 1e-4  # the fall in pixel error that is worth another step
@@ -56,10 +59,8 @@ class _Trainer(Trainer[Pixels]):
 
     def _fresh(self) -> Rows:
         thinker, dtype = self.network.thinker, self.setup.dtype
-        puzzles, solutions = self.setup.examples(self.dice)
-        if (pixel_range := tuple(self.network.steering_config["pixel_range"])) != (0, 1):
-            solutions = pixel_range[0] + (pixel_range[1] - pixel_range[0]) * solutions
-        x_t, t = self.noised(solutions)
+        puzzles, solutions = self._pairs()
+        x_t, t = self.noised(self._spoilt(solutions) if self.settings.mistakes else solutions)
         rows = {"puzzle": puzzles.to(dtype), "solution": solutions, "x_t": x_t.to(dtype), "t": t}
         rows |= initial_rows(thinker, self.network.encoder.length, self.dice, dtype)
         if self.settings.halting:
@@ -67,6 +68,17 @@ class _Trainer(Trainer[Pixels]):
             rows["errors"] = solutions.new_full((len(t), thinker.n_sup), torch.inf)
             rows["asked"] = torch.zeros_like(t, dtype=torch.bool)
         return rows
+
+    def _pairs(self) -> tuple[Tensor, Tensor]:
+        """The solutions are in the Painter's range."""
+        puzzles, solutions = draw_pairs(self.setup, self.settings.surveyed)
+        black, white = self.network.steering_config["pixel_range"]
+        return puzzles, solutions if (black, white) == (0, 1) else black + (white - black) * solutions
+
+    def _spoilt(self, solutions: Tensor) -> Tensor:
+        grid = self.network.layout.grid
+        is_wrong = spoilt_cells(self.dice.chance(self.settings.mistakes), grid**2, self.dice).view(-1, 1, grid, grid)
+        return torch.where(F.interpolate(is_wrong.float(), solutions.shape[2:]) > 0, self._pairs()[1], solutions)
 
     def _halt(self, rows: Rows, over: Tensor, first_token: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
         """Who stops, and the head's loss on their episodes. It updates the record in `rows`.
