@@ -13,14 +13,16 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_namespace_packages, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-KERNELS = Path("path_fast/kernels")  # a link to kernels/ in a checkout, and the only place of them in an sdist
+KERNELS = Path("kernels")  # installed as path_fast.kernels
 TABLE = KERNELS / "cpu/instruction_sets.py"
 CPU = runpy.run_path(str(TABLE))
 CXX = shlex.split(os.environ.get("CXX") or next(filter(shutil.which, ("c++", "g++", "clang++")), "c++"))
@@ -55,6 +57,13 @@ class BuildLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return str(Path(*fullname.split(".")).with_suffix(".so"))  # ctypes needs no Python ABI tag
 
+    def run(self) -> None:
+        """In a checkout the package gets a link to the kernels, where mypy and PYTHONPATH look for them."""
+        super().run()
+        if self.inplace or self.editable_mode:
+            with suppress(OSError):  # it is there already, or Windows allows no link
+                Path("path_fast/kernels").symlink_to(".." / KERNELS, target_is_directory=True)
+
     def build_extensions(self) -> None:
         """All the compilers start first, a core each."""
         with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -88,6 +97,11 @@ class BuildLibraries(build_ext):
             run([*CXX, "-shared", "-pthread", *(str(part.result()) for part in self._started[ext.name])], target)
 
 
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        return "py3", "none", super().get_tag()[2]
+
+
 architecture = platform.machine().replace("aarch64", "arm64")
 libraries = [Library("libpath_fast", "csrc/cuda")] if NVCC and sys.platform == "linux" else []
 libraries += [
@@ -95,4 +109,9 @@ libraries += [
     for each in CPU["INSTRUCTION_SETS"].values()
     if os.name == "posix" and each.architecture in (architecture, None)
 ]
-setup(ext_modules=libraries, cmdclass={"build_ext": BuildLibraries})
+setup(
+    packages=sorted({*find_namespace_packages(include=["path_fast*"]), "path_fast.kernels", "path_fast.kernels.cpu"}),
+    package_dir={"path_fast.kernels": str(KERNELS)},
+    ext_modules=libraries,
+    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": WheelForAnyPython},
+)

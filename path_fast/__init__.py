@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .sampling import Adaptive, PaThPipeline, Schedule, Search, load_pipeline
     from .solver import Answer, Solver, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "TRM",
     "Adaptive",

@@ -22,7 +22,9 @@ def build_wheel(tmp_path, path):
         subprocess.run([sys.executable, "-c", program], cwd=source, env=environment, check=True)
 
     leave_out = shutil.ignore_patterns(".*", "*.so", "*.egg-info", "build", "__pycache__")
-    build("sdist", shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leave_out))
+    source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leave_out)
+    (source / "path_fast" / "kernels").unlink(missing_ok=True)  # an editable install's link, which a clone lacks
+    build("sdist", source)
     shutil.unpack_archive(next(tmp_path.glob("*.tar.gz")), tmp_path / "sdist")
     build("wheel", next((tmp_path / "sdist").iterdir()))
     return zipfile.ZipFile(next(tmp_path.glob("*.whl")))
@@ -42,6 +44,17 @@ def test_a_broken_nvcc_and_no_compiler_still_give_a_whole_wheel(wheel):
     assert {"path_fast/training/recipes/sudoku-mini.toml", "path_fast/assets/sudoku-mini/training.json"} <= names
     assert "path_fast/assets/sudoku-search/painter/diffusion_pytorch_model.safetensors" in names
     assert not any(name.endswith(".so") or name.startswith("kernels") for name in names)
+
+
+def test_a_wheel_serves_every_python(wheel):
+    assert Path(wheel.filename).name.split("-")[2:4] == ["py3", "none"]
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
+def test_no_symbolic_link_is_tracked():
+    """Git for Windows checks one out as a text file."""
+    staged = subprocess.run(["git", "ls-files", "--stage"], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert [line for line in staged.stdout.splitlines() if line.startswith("120000")] == []
 
 
 @pytest.mark.slow

@@ -201,7 +201,7 @@ def _encode(
     with span("encoder"):
         if read is not None and isinstance(canvas.encoder, CodeEncoder):
             if branch not in read:
-                read[branch] = canvas.encode(puzzles, None, t)
+                read[branch] = canvas.encode(puzzles, None, t)  # type: ignore[arg-type]
             return canvas.encoder.with_draft(read[branch], x_t)
         if canvas.hint is not None:
             noise = noise_from(job.generator, x_t.shape, x_t.device) if noisy else x_t
