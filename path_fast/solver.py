@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ._shipped import located
+from ._names import located
 from ._world import World
 from .engine.backends import Options
 from .engine.devices import default_dtype, device_named, seed_device
@@ -38,7 +38,7 @@ Batch = list[tuple[int, Puzzle]]  # with their numbers
 
 
 def load(model: str | os.PathLike[str] | None = None, device: Device | Sequence[Device] = None, **how: Any) -> "Solver":
-    """A solver for a shipped model's name, a run, a saved model, or a checkpoint that `load_checkpoint` reads.
+    """A solver for a shipped model, a run, a saved model, a checkpoint, or OWNER/NAME on the Hugging Face hub.
 
     The keywords are those of `Solver`.
     """
@@ -55,6 +55,7 @@ class Solver:
     - `seed`: with a puzzle's own content it fixes that puzzle's noise. `batch`: how many are solved at a time.
     - `overrides`, `data`, `trust`: for a run, as `--set`, `--data` and `--trust` of `path-fast eval`.
     - `settings`, `ema`, `puzzle_id`: for a checkpoint, as `load_checkpoint` and `TRM` take them.
+    - `revision`: a branch, tag or commit of a model on the hub.
     - `world`: the processes that share the work. Each is given all of it, and gets all the answers.
     """
 
@@ -76,6 +77,7 @@ class Solver:
         settings: Mapping[str, Any] | None = None,
         ema: bool | None = None,
         puzzle_id: int | None = None,
+        revision: str | None = None,
         world: World | None = None,
         **effort: Any,
     ) -> None:
@@ -88,7 +90,7 @@ class Solver:
         self.dtype, self.seed, self._batch, self.world = dtype, seed, batch, world or World(self.devices[0])
         folder = None if data is None else Path(data)
         self.trained = Trained(
-            located(model), [*overrides, *_as_overrides(effort)], folder, trust, settings, ema, puzzle_id
+            located(model, revision), [*overrides, *_as_overrides(effort)], folder, trust, settings, ema, puzzle_id
         )
         self.task, self.effort = self.trained.recipe.task, self.trained.recipe.effort
         self.answerers: list[Answerer] = []  # one a device, once it has been prepared

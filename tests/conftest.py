@@ -13,6 +13,8 @@ if not torch.cuda.is_available():
     # Triton reads this when a kernel is defined, so it must be set before any of them is imported.
     os.environ.setdefault("TRITON_INTERPRET", "1")
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # the tests of the hub bring their own
+
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -9,7 +9,8 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from .._files import staging
-from .._shipped import DEFAULT, located
+from .._names import located
+from .._shipped import DEFAULT
 from ..curves import CURVES, OnDataSet, Reach, Solving, Subject, Sweep
 from ..evaluation.statistics import shown
 from ..interop import TRM
@@ -49,7 +50,7 @@ def curves(
 
     def subject_of(model: Path) -> Subject:
         how: dict[str, Any] = {"backend": backend, "precision": precision}
-        if not loading.is_bare_checkpoint(model):
+        if not loading.is_bare_checkpoint(model, data):
             how |= {"overrides": overrides or (), "trust": trust or ()}
         elif data and (data / "test").is_dir() and isinstance(trm := loading.load(model, overrides, ema), TRM):
             trm = loading.placed(trm, place, floats, **how)

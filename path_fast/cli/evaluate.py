@@ -11,7 +11,7 @@ import torch
 import typer
 from tabulate import tabulate
 
-from .._shipped import located
+from .._names import located
 from .._world import joined
 from ..engine.breadth import Choice
 from ..evaluation.statistics import figure, shown
@@ -52,7 +52,7 @@ def evaluate(
     how: dict[str, Any] = {"backend": backend, "precision": precision}
     flags: dict[str, Any] = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check or None}
     with options.refusing(*options.RUN_ERRORS), joined(place) as world:
-        if loading.is_bare_checkpoint(model := located(model)):
+        if loading.is_bare_checkpoint(model := located(model), data):
             from ..evaluation.upstream import score
 
             if given := [name for name, value in (flags | {"tries": tries > 1, "card": card}).items() if value]:

@@ -9,10 +9,11 @@ import torch
 import typer
 from torch import nn
 
-from .._shipped import ASSETS, located
+from .._names import located
+from .._shipped import ASSETS
 from ..engine.devices import default_dtype
 from ..interop import TRM
-from ..interop.trm import FILE_NAME
+from ..interop.trm import FILE_NAME, stored_record
 from ..store.trained import checkpoint_at
 from ..tasks import Data, DataError
 from .options import RUN_ERRORS, refusing
@@ -29,8 +30,10 @@ def load(source: Path | str, settings: list[str] | None = None, ema: bool | None
         return checkpoint_at(located(source), parsed(settings), ema)
 
 
-def is_bare_checkpoint(path: Path) -> bool:
-    return path.is_file() or ((path / FILE_NAME).is_file() and not any(path.glob("*.json")))
+def is_bare_checkpoint(path: Path, data: Path | None) -> bool:
+    """One file that does not tell its task, or that is to be scored on a data set folder as upstream does it."""
+    is_one_file = path.is_file() or ((path / FILE_NAME).is_file() and not any(path.glob("*.json")))
+    return is_one_file and (stored_record(path) is None or (data is not None and any(data.glob("*/dataset.json"))))
 
 
 def with_data_at_hand(solver: "Solver", work: Callable[[], Result]) -> Result:
@@ -62,7 +65,7 @@ def placed(model: Any, device: torch.device, dtype: torch.dtype | None, **how: A
 
 def _setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
-    if not equals or name in ("file", "ema", "quiet"):
+    if not equals or name in ("file", "ema", "quiet", "revision"):
         raise ValueError(f"--set takes NAME=VALUE for a setting of the model, got {text!r}")
     try:
         return name, json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))

@@ -13,7 +13,7 @@ from ..engine.devices import device_named
 
 Model = Annotated[
     Path | None,
-    typer.Option(help="A shipped model's name, a run, a saved model, or any checkpoint that convert reads."),
+    typer.Option(help="A shipped model, a run, a saved model, a checkpoint, or OWNER/NAME[@REVISION] on the hub."),
 ]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:N or mps. [default: the GPU if there is one]")]
 Dtype = Annotated[
@@ -39,7 +39,7 @@ Settings = Annotated[
 Ema = Annotated[bool | None, typer.Option("--ema/--no-ema", help="[default: the EMA weights if there are any]")]
 PuzzleId = Annotated[int | None, typer.Option(min=0, help="Which of a symbolic model's puzzle embeddings.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Picks all that is random.")]
-Run = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A run, a saved model, or a shipped model's name.")]
+Run = Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A run, or a saved, shipped or hub model.")]
 RunData = Annotated[
     Path | None,
     typer.Option(exists=True, file_okay=False, help="A folder to read data from. [default: the run's, or the hub]"),

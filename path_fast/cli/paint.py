@@ -16,7 +16,7 @@ from . import options
 
 
 def paint(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or a saved model.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or a saved, shipped or hub model.")],
     puzzles: Annotated[list[Path], typer.Argument(metavar="PICTURE...", help="Puzzle pictures, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder for the answers, each a PNG with its puzzle's name and size.")],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier answers.")] = False,
@@ -37,6 +37,8 @@ def paint(
         targets, faults = _targets(puzzles, out, overwrite), list[str]()
         solver = Solver(folder, place, overrides=overrides or (), trust=trust or (), **how)
         answers = solver.paint(targets.keys(), anyway=anyway, on_fault=faults.append)
+        if solver.task.kind == "absent":
+            typer.echo(f"{folder} paints without its task's code, so its pictures are only resized", err=True)
         if solver.trained.familiar is None:
             typer.echo(f"{folder} does not tell what its pictures are like, so none is checked", err=True)
         for answer in tqdm(answers, total=len(targets), unit=" pictures", leave=False, disable=None):

@@ -9,7 +9,8 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from .._files import staging
-from .._shipped import DEFAULT, PAPER_SIZE, located
+from .._names import located
+from .._shipped import DEFAULT, PAPER_SIZE
 from ..engine import tuned
 from ..engine.backends import Options, Request, choose
 from ..engine.devices import default_dtype

@@ -11,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 
 from .. import reference
 from .._files import check_target, latest, writing
+from .._names import located
 from ..reference.weights import CheckpointError, reading
 from . import trm_exports, trm_files
 from .stored import CONFIG_NAME, File, config_beside, find_weights, read_contents
@@ -23,18 +24,21 @@ FORMATS = (*trm_files.FAMILIES, "path")
 _HOW_IT_RUNS = ("backend", "graphs", "attention", "fp8", "precision")
 
 
-def load_checkpoint(file: File, *, ema: bool | None = None, quiet: bool = False, **settings: Any) -> Any:
+def load_checkpoint(
+    file: File, *, ema: bool | None = None, quiet: bool = False, revision: str | None = None, **settings: Any
+) -> Any:
     """Read a checkpoint to the CPU, in fp32 and in eval mode. No pickled code is run.
 
     A file of official TRM, HRM, nano-trm or EqR gives a `TRM`, and one of the PaTh authors' a `PaThPipeline`. What
-    `TRM.save`, `save_pretrained` and `path-fast train` wrote is read too.
+    `TRM.save`, `save_pretrained` and `path-fast train` wrote is read too. `file` may also be the name of a shipped
+    model, or OWNER/NAME[/PATH] on the Hugging Face hub, at a `revision`.
 
     - `ema`: None takes the EMA weights if there are any, True insists on them, and False on the others.
     - `quiet`: no line on standard error about what was taken.
     - `settings`: arguments of `TRM` or `Steering`. They supply what the file cannot tell, and replace what it does.
       `ignore` lists keys of a fork's config that are unknown here, and that you know to change no result.
     """
-    path = latest(Path(file))
+    path = latest(located(file, revision))
     if not path.exists():
         raise FileNotFoundError(f"{path}: there is no such file")
     path = run if (run := latest(path / "model")).is_dir() else path  # a run of `path-fast train`

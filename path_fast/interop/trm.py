@@ -6,13 +6,15 @@ import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
 from .. import reference
+from .._companions import RECORD, Companions
 from .._files import latest, writing
 from ..engine import Thinker
 from ..engine.breadth import Convergence, Starts, scattered, widened
@@ -22,7 +24,7 @@ from ..reference.trm import TRMOutput
 from ..reference.weight_files import checksums, metadata_of, read_checked
 from ..reference.weights import CheckpointError, fill, reading
 from ..search import Rollouts, run
-from .stored import File
+from .stored import File, section
 
 FORMAT, FORMAT_VERSION = "path_fast.TRM", 1
 FILE_NAME = "model.safetensors"  # in a folder that holds a model
@@ -39,6 +41,7 @@ class TRM(reference.TRM):
 
     _thinker_class = Thinker
     thinker: Thinker
+    record: dict[str, Any] | None = None  # of the run that it came from
 
     @torch.no_grad()
     def deepen(self, inputs: Tensor, breadth: int = 1, *, puzzle_ids: Tensor | None = None) -> Iterator[TRMOutput]:
@@ -97,6 +100,7 @@ class TRM(reference.TRM):
         weights = {name: tensor.to("cpu", dtype, copy=True).contiguous() for name, tensor in self.state_dict().items()}
         config = self.config | depth_of(self.thinker)
         header = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "config": json.dumps(config)}
+        header |= {} if self.record is None else {RECORD: json.dumps(self.record)}
         with writing(file, overwrite) as staged:
             staged.write_bytes(safetensors.torch.save(weights, header | checksums(weights)))
 
@@ -113,4 +117,23 @@ class TRM(reference.TRM):
             with torch.device("meta"):
                 model = cls(**json.loads(header.get("config", "")) | settings)
             fill(model, read_checked(path))
+            model.record = _portable(stored_record(path) or Companions.read(folder).record)
         return model
+
+
+def stored_record(path: Path) -> dict[str, Any] | None:
+    """The one inside the file of a model that `path-fast train` made, and that was then saved again."""
+    try:
+        return dict(json.loads(metadata_of(path / FILE_NAME if path.is_dir() else path)[RECORD]))
+    except (OSError, SafetensorError, KeyError):
+        return None
+
+
+def _portable(record: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A data set folder tells its own task. The file holds its own depth, but not a search's budget."""
+    recipe = section(record, "recipe")
+    if record is None or section(recipe, "task").get("kind") in (None, "dataset"):
+        return None
+    effort = section(recipe, "effort")
+    effort = {**effort, "n_sup": effort.get("n_sup") if effort.get("schedule") == "search" else None}
+    return Companions(record | {"recipe": {**recipe, "effort": effort}}).saved_again().record

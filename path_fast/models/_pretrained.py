@@ -4,10 +4,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from diffusers import UNet2DModel
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
-from .._shipped import located
+from .._names import located
 from ..reference.weight_files import read_json
 from ..sampling import PaThPipeline, Steering
 from ..sampling.denoise import ddim_from
@@ -59,13 +57,13 @@ def load_painter(name: str) -> Pretrained:
 
 
 def _folder(name: str) -> Path:
-    if (folder := located(name)).is_dir():
-        return folder / "model" if (folder / "model").is_dir() else folder
     try:
-        return Path(snapshot_download(name, allow_patterns=["*.json", "*diffusion_pytorch_model*.safetensors"]))
-    except (HfHubHTTPError, HFValidationError, LocalEntryNotFoundError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"the Painter {name!r} is no folder, and the hub does not give it: {cause}") from None
+        folder = located(name, files=("*.json", "*diffusion_pytorch_model*.safetensors"))
+    except FileNotFoundError as error:
+        raise ValueError(f"the Painter {error}") from None
+    if not folder.is_dir():
+        raise ValueError(f"the Painter {name!r} is no folder, and no OWNER/NAME on the hub")
+    return folder / "model" if (folder / "model").is_dir() else folder
 
 
 def _part(name: str, folder: Path, part: str, file: str) -> tuple[Path, dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._companions import CARD, FAMILIAR, RECORD, Companions
 from .._files import latest, staging
 from ..reference.weight_files import add_checksums, read_json
 from ..reference.weights import reading
@@ -25,7 +26,7 @@ def read_parts(
 ) -> dict[str, Any]:
     """The pipeline's arguments. Those that are `given` are not read. `classes` has one for each stored name."""
     if unknown := given.keys() - {*CLASSES, *_SETTINGS}:
-        known = ", ".join(["dtype", "variant", *CLASSES, *_SETTINGS])
+        known = ", ".join(["dtype", "variant", "revision", *CLASSES, *_SETTINGS])
         raise TypeError(f"from_pretrained takes {known}, and no {min(unknown)}")
     if not _newest(folder := latest(folder), _INDEX).is_file():
         cause = f"it has no {_INDEX}" if folder.is_dir() else "there is no such folder"
@@ -54,6 +55,16 @@ def read_index(folder: Path) -> dict[str, Any]:
     return read_json(_newest(folder, _INDEX))
 
 
+def described_in(folder: Path) -> Path:
+    """Where the record is that belongs to the parts which `read_parts` reads."""
+    return _newest(latest(folder), RECORD).parent
+
+
+def superseded(variant: str | None) -> list[str]:
+    """The files of an earlier model that would be read in place of a new one's, if that has none of their names."""
+    return [FAMILIAR, RECORD, f"*/{weight_files(Path(), variant)[1].name}"]
+
+
 def _class_of(part: str, name: str | None, classes: Mapping[str, Any]) -> Any:
     if part == "painter" and name is None:
         return None
@@ -67,7 +78,7 @@ def _newest(folder: Path, name: str) -> Path:
     return pending / name if (pending / _INDEX).is_file() and (pending / name).exists() else folder / name
 
 
-def save_whole(folder: Path, write: Callable[[str], None], variant: str | None) -> None:
+def save_whole(folder: Path, write: Callable[[str], None], variant: str | None, companions: Companions) -> None:
     """Let `write` save into a copy of the folder's parts, and put those in their place."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file, and a pipeline is saved as a folder")
@@ -79,6 +90,7 @@ def save_whole(folder: Path, write: Callable[[str], None], variant: str | None) 
                 for part in filter(Path.is_dir, (folder / name for name in CLASSES)):
                     shutil.copytree(part, scratch / part.name, ignore=replaced, copy_function=shutil.copyfile)
                 write(str(scratch))
+                companions.write(scratch, over=Companions.read(folder))
                 for file, index in (weight_files(scratch / name, variant) for name in ("steering", "painter")):
                     if file.exists() or index.exists():
                         add_checksums(file, index)
@@ -111,5 +123,8 @@ def _move_into_place(folder: Path) -> None:
             with suppress(FileNotFoundError):
                 (folder / name).replace(pending / f"old-{name}")
             (pending / name).replace(folder / name)
-        (pending / _INDEX).replace(folder / _INDEX)
+        if (pending / RECORD).is_file() and not (pending / FAMILIAR).is_file():
+            (folder / FAMILIAR).unlink(missing_ok=True)  # it is of another model's pictures
+        for name in (name for name in (CARD, FAMILIAR, RECORD, _INDEX) if (pending / name).is_file()):
+            (pending / name).replace(folder / name)
     shutil.rmtree(pending, ignore_errors=True)

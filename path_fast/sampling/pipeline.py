@@ -2,6 +2,7 @@
 
 import functools
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,15 @@ from diffusers import (
     UNet2DModel,
 )
 from diffusers.image_processor import VaeImageProcessor
+from huggingface_hub import HfApi
 from torch import Tensor
 
+from .._companions import CARD, RECORD, Companions
+from .._names import downloaded, located
 from ..reference.thinker import depth_of
 from ..reference.weights import reading
 from .denoise import Generators
-from .folder import read_parts, save_whole
+from .folder import described_in, read_parts, save_whole, superseded
 from .inputs import Pictures
 from .model import PaThModel
 from .schedule import AnySchedule
@@ -57,6 +61,7 @@ class PaThPipeline(PaThModel, DiffusionPipeline):
     """
 
     _optional_components: ClassVar[list[str]] = ["painter"]
+    _companions = Companions()
 
     def __init__(
         self,
@@ -111,17 +116,22 @@ class PaThPipeline(PaThModel, DiffusionPipeline):
         dtype: torch.dtype | None = None,
         torch_dtype: torch.dtype | None = None,
         variant: str | None = None,
+        revision: str | None = None,
         **parts: Any,
     ) -> Self:
-        """Read a local folder to the CPU, in fp32 unless `dtype` or its older name `torch_dtype` says otherwise.
+        """Read a folder, a shipped model, or OWNER/NAME on the Hugging Face hub at a `revision`. No code of it is run.
 
+        It comes to the CPU, in fp32 unless `dtype` or its older name `torch_dtype` says otherwise.
         A `steering`, `painter`, `scheduler` or `guidance_scale` that is given takes the place of the stored one.
         Weights come from safetensors alone, and a `CheckpointError` names a file that is damaged or does not fit.
         """
-        folder = Path(pretrained_model_name_or_path)
-        parts = read_parts(folder, parts, dtype or torch_dtype, variant, {kind.__name__: kind for kind in _CLASSES})
+        folder = located(pretrained_model_name_or_path, revision)
+        read = read_parts(folder, parts, dtype or torch_dtype, variant, {kind.__name__: kind for kind in _CLASSES})
         with reading(folder):
-            return cls(**parts)
+            pipe = cls(**read)
+        if "steering" not in parts:
+            pipe._companions = Companions.read(described_in(folder))
+        return pipe
 
     def save_pretrained(
         self,
@@ -130,9 +140,41 @@ class PaThPipeline(PaThModel, DiffusionPipeline):
         variant: str | None = None,
         max_shard_size: int | str | None = None,
     ) -> None:
-        """As in diffusers. However it ends, the folder then loads as the old model or as the new."""
+        """As in diffusers, with the task and the card of a model that had them.
+
+        However it ends, the folder then loads as the old model or as the new.
+        """
         if not safe_serialization:
             raise ValueError("a PaThPipeline is stored as safetensors only")
         self.steering.register_to_config(**depth_of(self.thinker), cpu_precision=self.thinker.cpu_precision)
         write = functools.partial(super().save_pretrained, variant=variant, max_shard_size=max_shard_size)
-        save_whole(Path(save_directory), write, variant)
+        save_whole(Path(save_directory), write, variant, self._companions.saved_again())
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        commit_message: str | None = None,
+        private: bool | None = None,
+        token: str | None = None,
+        create_pr: bool = False,
+        safe_serialization: bool = True,
+        variant: str | None = None,
+        subfolder: str | None = None,
+    ) -> Any:
+        """As in diffusers, but with the model's own card. One that was edited on the hub stays."""
+        hub, inside = HfApi(token=token), f"{subfolder}/" if subfolder else ""
+        with tempfile.TemporaryDirectory() as scratch:
+            self.save_pretrained(scratch, safe_serialization, variant)
+            repo_id = hub.create_repo(repo_id, private=private, exist_ok=True).repo_id
+            theirs = Companions()
+            if hub.file_exists(repo_id, inside + CARD):
+                theirs = Companions.read(downloaded(repo_id, [inside + CARD, inside + RECORD], token=token) / inside)
+            return hub.upload_folder(
+                repo_id=repo_id,
+                folder_path=scratch,
+                path_in_repo=subfolder,
+                commit_message=commit_message,
+                create_pr=create_pr,
+                ignore_patterns=[CARD] * theirs.has_edited_card,
+                delete_patterns=superseded(variant),
+            )

@@ -1,7 +1,6 @@
 """Everything of a PaTh but its Painter, as one diffusers model. Saved pipelines name this module: it must not move."""
 
 import os
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -9,6 +8,7 @@ from diffusers import ConfigMixin, ModelMixin
 from diffusers.configuration_utils import register_to_config
 from torch import nn
 
+from .._names import located
 from ..reference import Adapter
 from .fit import check_fit
 from .modules import SteeringModules
@@ -49,8 +49,8 @@ class Steering(SteeringModules, ModelMixin, ConfigMixin):
         dtype: torch.dtype | None = None,
         torch_dtype: torch.dtype | None = None,
         variant: str | None = None,
+        revision: str | None = None,
     ) -> Self:
-        """Read a local folder, as `PaThPipeline.from_pretrained` reads this part."""
-        return read_part(
-            "steering", cls, Path(pretrained_model_name_or_path, subfolder or ""), dtype or torch_dtype, variant
-        )
+        """Read a folder, as `PaThPipeline.from_pretrained` reads this part."""
+        folder = located(pretrained_model_name_or_path, revision) / (subfolder or "")
+        return read_part("steering", cls, folder, dtype or torch_dtype, variant)

@@ -74,6 +74,8 @@ class Record(BaseModel):
     inherited: list[str] = []  # what the runs that it started from were told
     rounded: bool = True  # the exported weights are, to bf16
     results: list[dict[str, Any]] = []  # of `path-fast eval --card`
+    card_checksum: str | None = None
+    saved_again: bool = False  # from Python
 
     @classmethod
     def parse(cls, text: str | bytes, source: Path) -> Self:

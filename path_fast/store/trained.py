@@ -1,6 +1,7 @@
 """The one loader: a run, a saved model or any checkpoint, with the task and the data that it is measured on."""
 
 import functools
+import json
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -9,26 +10,29 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._companions import RECORD
 from .._files import latest
-from .._shipped import ASSETS, located
+from .._names import located
+from .._shipped import ASSETS
 from ..engine import Thinker
 from ..interop import TRM, load_checkpoint
-from ..interop.trm import FILE_NAME
+from ..interop.trm import FILE_NAME, stored_record
 from ..models import Effort, Model
 from ..models._painting import saved_effort
 from ..reference.weight_files import metadata_of, read_json
 from ..reference.weights import reading
-from ..tasks import Data, DataError
+from ..sampling.folder import described_in
+from ..tasks import Data, DataError, Task
 from ..tasks.familiar import Familiar
 from .migration import current_weights
 from .recipe import ModelRecipe, RecipeError, Table, kinds_in, overridden
 from .record import Record, RunError
 
-MODEL, RECORD, CHECKPOINT = "model", "training.json", "checkpoint.safetensors"
+MODEL, CHECKPOINT = "model", "checkpoint.safetensors"
 
 
 class Trained:
-    """A model that `path-fast train` did not make is taken to be one for 9 × 9 Sudoku."""
+    """A model that `path-fast train` did not make is taken to be one for 9 × 9 Sudoku, if its shapes allow that."""
 
     def __init__(
         self,
@@ -51,7 +55,10 @@ class Trained:
         stored = self.record.recipe if self.record else self._assumed_recipe()
         self._table = {name: stored[name] for name in ModelRecipe.model_fields if name in stored}
         self._table["effort"] = self._table["effort"] | saved_effort(self.folder, stored)
-        self._asked_task, self.recipe = overridden(self._table, overrides)["task"], self.revised(())
+        self._asked_task = overridden(self._table, overrides)["task"]
+        if self._asked_task == self._table["task"] and self._asked_task.get("kind") not in trusted:
+            self._table["task"] = self._at_hand(self._asked_task)
+        self.recipe = self.revised(())
         self.data = Data(data_folder, synthetic=bool(self.record and self.record.synthetic and not data_folder))
         if data_folder is None and (file := folder / CHECKPOINT).is_file():
             with reading(file):
@@ -87,13 +94,36 @@ class Trained:
     @functools.cached_property
     def familiar(self) -> Familiar | None:
         """As it was stored, or else from the task's examples, if they are at hand."""
-        stored = Familiar.load(self.folder)
+        stored = Familiar.load(described_in(self.folder))
         if stored is not None and self.record and self.record.recipe["task"] == self._asked_task:
             return stored
         try:
             return Familiar.of(self.recipe.task, self.data)
         except DataError:
             return None
+
+    def _at_hand(self, task: Table) -> Table:
+        """A model of pictures can paint without its task's code."""
+        try:
+            Task._member(str(task.get("kind")), self._trusted)
+        except ValueError as error:
+            shape = self._shape() or {name: task.get(name) for name in ("pixels", "channels", "grid")}
+            if all(shape.values()):
+                return {"kind": "absent", "cause": str(error), "frame": task.get("frame"), **shape}
+        return task
+
+    def _shape(self) -> Table | None:
+        """Of a PaTh's pictures."""
+        if self._checkpoint is not None:
+            config = self._checkpoint.steering.config if not isinstance(self._checkpoint, TRM) else {}
+        else:
+            config = read_json(file) if (file := self.folder / "steering" / "config.json").is_file() else {}
+        shape = {
+            "pixels": config.get("image_size"),
+            "channels": config.get("image_channels"),
+            "grid": config.get("grid"),
+        }
+        return shape if all(shape.values()) and not config.get("objects") else None
 
     def _assumed_recipe(self) -> Table:
         if isinstance(self._checkpoint, TRM):
@@ -103,16 +133,14 @@ class Trained:
                 "model": {"kind": "trm"},
                 "effort": {},
             }
-        pipe = self._checkpoint
-        config = read_json(self.folder / "steering" / "config.json") if pipe is None else pipe.steering.config
-        if (config.get("image_size"), config.get("image_channels")) != (144, 1):
-            raise RunError(f"{self.folder} has no {RECORD} to tell its task, and its pictures are not Sudoku's")
-        effort = {} if pipe is None else {"guidance": pipe.config.guidance_scale}
+        if (shape := self._shape()) is None:
+            raise RunError(f"{self.folder} has no {RECORD} to tell its task, and no settings of a model of pictures")
+        is_sudoku = (shape["pixels"], shape["channels"]) == (144, 1)
         return {
             "name": self.folder.name,
-            "task": {"kind": "sudoku"},
+            "task": {"kind": "sudoku"} if is_sudoku else {"kind": "pictures", **shape},
             "model": {"kind": "painter-thinker"},
-            "effort": effort,
+            "effort": {} if self._checkpoint is None else {"guidance": self._checkpoint.config.guidance_scale},
         }
 
 
@@ -125,8 +153,10 @@ def checkpoint_at(path: Path, settings: Mapping[str, Any] | None = None, ema: bo
 def locate(path: Path) -> tuple[Path, Record | None]:
     """The model in a run's folder, or `path` itself. One that was saved by other means has no record."""
     path = inside if (inside := latest(path / MODEL)).is_dir() else latest(path)
-    if (path / RECORD).is_file():
-        return path, Record.parse((path / RECORD).read_bytes(), path / RECORD)
+    if (file := described_in(path) / RECORD).is_file():
+        return path, Record.parse(file.read_bytes(), file)
+    if (inner := stored_record(path)) is not None:
+        return path, Record.parse(json.dumps(inner), path)
     if path.is_dir() and not any((path / name).is_file() for name in ("model_index.json", FILE_NAME)):
         raise RunError(f"{path} holds neither a run nor a saved model; name a checkpoint inside it, if it has one")
     return path, None

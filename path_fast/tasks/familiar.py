@@ -12,12 +12,12 @@ import torch.nn.functional as F
 from safetensors.torch import save_file
 from torch import Tensor
 
+from .._companions import FAMILIAR
 from ..reference.weight_files import checksums, read_weights
 from . import cells
 from .data import Data
 from .protocol import PictureTask, Task
 
-FILE_NAME = "familiar.safetensors"
 _SAMPLE_SIZE, _FEWEST = 200, 20  # pairs
 _CELL = 8  # pixels
 _UNEXPLAINED, _MOST_COMPONENTS = 0.005, 40  # of the variance
@@ -68,7 +68,7 @@ class Familiar(NamedTuple):
 
     @classmethod
     def load(cls, folder: Path) -> "Familiar | None":
-        if not (file := folder / FILE_NAME).is_file():
+        if not (file := folder / FAMILIAR).is_file():
             return None
         stored = read_weights(file)
         try:
@@ -81,7 +81,7 @@ class Familiar(NamedTuple):
         tensors = {"grid": torch.tensor(self.grid), "least_detail": torch.tensor(self.least_detail)}
         for span in self._fields[1:3]:
             tensors |= {f"{span}.{name}": each.contiguous() for name, each in getattr(self, span)._asdict().items()}
-        save_file(tensors, folder / FILE_NAME, checksums(tensors))
+        save_file(tensors, folder / FAMILIAR, checksums(tensors))
 
     def why_unlike(self, puzzle: Tensor) -> str | None:
         own = _cells(puzzle[None], self.grid)

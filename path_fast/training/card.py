@@ -6,13 +6,14 @@ from typing import Any
 
 from tabulate import tabulate
 
+from .._companions import SAVED_AGAIN
 from ..evaluation.statistics import shown
 from ..models import Effort
 from ..store.record import Record
 from ..store.told import in_words
 
 
-def card(record: Record) -> str:
+def card(record: Record, with_usage: bool = True) -> str:
     recipe, position = record.recipe, record.position
     state = "complete" if record.complete else f"unfinished, in the stage {list(recipe['stages'])[position.stage]}"
     kept = "rounded to bf16" if record.rounded else "in fp32, since the logits vary by less than bf16 can hold"
@@ -23,6 +24,7 @@ def card(record: Record) -> str:
     parts = [
         f"# {_text(recipe['name'])}",
         _text(recipe["about"]),
+        _usage(recipe) if with_usage else "",
         f"The run is {_text(state)}, after {position.total_steps:,} updates. The weights are {kept}, and "
         "`training.json` has the whole recipe.",
         _table(commands, "Command", "path_fast", "Data", "Processes", "Minutes", "Date"),
@@ -55,7 +57,25 @@ def card(record: Record) -> str:
             for result in record.results
         ]
         parts += ["Measured by `path-fast eval`, with 95% intervals:", _table(rows, "Puzzles", "Effort", *names)]
+    parts.append(SAVED_AGAIN.strip() * record.saved_again)
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _usage(recipe: dict[str, Any]) -> str:
+    task, lines = recipe["task"], ["path-fast eval MODEL"]
+    if task["kind"] in ("sudoku", "sudoku-symbols") and task.get("side", 9) == 9:
+        lines.insert(0, "path-fast solve puzzles.txt --model MODEL")
+    elif "pixels" in task and task["kind"] != "clevr":
+        lines.insert(0, "path-fast paint MODEL puzzle.png --out answers")
+    if task["kind"] in ("pictures", "dataset", "arc"):
+        lines[-1] += " --data DIR"
+    elif ":" in task["kind"]:
+        lines[-1] += " --trust MODULE:CLASS  # with the task's source"
+    commands = "\n".join(lines)
+    return (
+        "MODEL is this folder, or its name on the Hugging Face hub. In Python, `path_fast.load(MODEL)` gives a solver."
+        f"\n\n```sh\n{commands}\n```"
+    )
 
 
 def _survey(model: dict[str, Any], stages: dict[str, Any]) -> str:

@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._companions import CARD, RECORD, Companions, checksum
 from .._files import SCRATCH_PREFIX, latest, replacing, staging
 from ..engine.devices import survives_bf16
 from ..models import Effort, Model
 from ..reference.weight_files import unsharded
 from ..store.record import Record
-from ..store.trained import RECORD, Trained
+from ..store.trained import Trained
 from ..tasks.familiar import Familiar
 from .card import card
-
-CARD = "README.md"
 
 
 def export(model: Model, network: nn.Module, record: Record, folder: Path, familiar: Familiar | None = None) -> None:
@@ -38,25 +37,27 @@ def export(model: Model, network: nn.Module, record: Record, folder: Path, famil
 
 
 def describe(record: Record, folder: Path, with_card: bool = True) -> None:
+    text = card(record)
     with staging(folder, last=RECORD) as scratch:
-        (scratch / RECORD).write_text(record.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        described = record.model_copy(update={"card_checksum": checksum(text)})
+        (scratch / RECORD).write_text(described.model_dump_json(indent=1) + "\n", encoding="utf-8")
         if with_card:
-            (scratch / CARD).write_text(card(record), encoding="utf-8")
+            (scratch / CARD).write_bytes(text.encode())
 
 
 def has_own_readme(folder: Path) -> bool:
-    """Whether it has a README that is not just what its record gives."""
-    if not (folder / CARD).is_file():
+    """Whether it has a README that is not just what its record gave. Those of 0.1.0 have no checksum and no usage."""
+    if not (stored := Companions.read(folder)).has_edited_card:
         return False
     try:
-        return (folder / CARD).read_text("utf-8") != card(Record.parse((folder / RECORD).read_bytes(), folder / RECORD))
-    except (OSError, ValueError):
+        return (folder / CARD).read_text("utf-8") != card(Record.model_validate(stored.record), with_usage=False)
+    except ValueError:
         return True
 
 
 def check_card(trained: Trained, overwrite: bool) -> None:
-    if trained.record is None:
-        raise ValueError("--card needs a model that `path-fast train` made")
+    if trained.record is None or not trained.folder.is_dir():
+        raise ValueError("--card needs the folder of a model that `path-fast train` made")
     if has_own_readme(trained.folder) and not overwrite:
         raise ValueError(f"{trained.folder / CARD} has been edited, and --card would replace it; add --overwrite")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from .._shipped import located
+from .._names import located
 from .._world import joined
 from ..store.migration import current_recipe, current_weights, retired_stages
 from ..store.recipe import kinds_in

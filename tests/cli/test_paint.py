@@ -10,7 +10,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import path_fast
-from path_fast._shipped import located
+from path_fast._names import located
 from path_fast.store.trained import Trained
 from path_fast.tasks import Data
 from path_fast.tasks._images import to_picture

@@ -89,14 +89,14 @@ def test_painters_as_diffusers_saves_them(tmp_path, monkeypatch, size, schedule,
     unet, scheduler = UNet2DModel(size, 1, 1, layers_per_block=1, **SHAPE), DDPMScheduler(50, beta_schedule=schedule)
     DDPMPipeline(unet.half() if "variant" in saving else unet, scheduler).save_pretrained(tmp_path / "saved", **saving)
 
-    def download(name, allow_patterns):
+    def download(name, allow_patterns, **_):
         def unwanted(folder, names):
             files = [name for name in names if "." in name]
             return {*files} - {*filter_repo_objects(files, allow_patterns=allow_patterns)}
 
         return shutil.copytree(tmp_path / "saved", tmp_path / "cache", ignore=unwanted, dirs_exist_ok=True)
 
-    monkeypatch.setattr("path_fast.models._pretrained.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     name = "someone/painter" if is_on_the_hub else tmp_path / "saved"
     result = run("train", "steer", "--painter", name, "--smoke", "--out", tmp_path / "run")
     assert result.exit_code == 0, result.output
