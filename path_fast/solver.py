@@ -133,14 +133,25 @@ class Solver:
         """The second half. A search calls `watch` after each turn."""
         return self._answers(self._format, iter(puzzles), watch)
 
-    def evaluate(self, split: Split = "test", limit: int | None = None, tries: int = 1) -> dict[str, Any]:
-        """What `path-fast eval --json` prints. Further `tries` take the next seeds."""
+    def evaluate(
+        self, split: Split = "test", limit: int | None = None, tries: int = 1, out: str | os.PathLike[str] | None = None
+    ) -> dict[str, Any]:
+        """What `path-fast eval --json` prints. Further `tries` take the next seeds. `out` gets ARC's answers."""
         require_positive(tries=tries, limit=1 if limit is None else limit)
         (answerer, *_), (network, *_), recipe = self.prepare().answerers, self._networks, self.trained.recipe
         exam = recipe.model.with_own_marks(self.task.exam(self.trained.data, split), self.task, network)
         began, seeds = time.perf_counter(), range(self.seed, self.seed + tries)
         with self._own_randomness():
-            result = report(exam, answerer, limit or exam.size, self.batch, seeds, self.effort.check, self.world)
+            result = report(
+                exam,
+                answerer,
+                limit or exam.size,
+                self.batch,
+                seeds,
+                self.effort.check,
+                self.world,
+                None if out is None else Path(out),
+            )
         how = {"effort": self.effort.model_dump(), "seed": self.seed, "tries": tries, "device": self.devices[0].type}
         dtype = str(self._dtype_on(self.devices[0], network)).removeprefix("torch.")
         return result | how | {"dtype": dtype, "seconds": round(time.perf_counter() - began, 1)}

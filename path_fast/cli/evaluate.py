@@ -11,12 +11,14 @@ import torch
 import typer
 from tabulate import tabulate
 
+from .._files import check_target
 from .._names import located
 from .._world import joined
 from ..engine.breadth import Choice
 from ..evaluation.statistics import figure, shown
 from ..interop import TRM
 from ..solver import Solver
+from ..tasks.symbols.arc.ballot import PREDICTIONS, SUBMISSION
 from . import loading, options
 
 
@@ -37,6 +39,7 @@ def evaluate(
     tries: Annotated[int, typer.Option(min=1, help="Also mark so many answers a puzzle, as in exact@5.")] = 1,
     profiles: Annotated[bool, typer.Option("--profiles", help="Also print accuracy by cell, or by step.")] = False,
     card: Annotated[bool, typer.Option("--card", help="Add the result to the model's README.")] = False,
+    out: Annotated[Path | None, typer.Option(help="A folder for ARC-AGI's predictions and submission.")] = None,
     overwrite: options.Overwrite = False,
     trust: options.Trust = None,
     ema: options.Ema = None,
@@ -52,6 +55,8 @@ def evaluate(
     how: dict[str, Any] = {"backend": backend, "precision": precision}
     flags: dict[str, Any] = {"schedule": schedule, "breadth": breadth, "choose": choose, "check": check or None}
     with options.refusing(*options.RUN_ERRORS), joined(place) as world:
+        for file in (out / PREDICTIONS, out / SUBMISSION) if out else ():
+            check_target(file, overwrite)
         if loading.is_bare_checkpoint(model := located(model), data):
             from ..evaluation.upstream import score
 
@@ -63,7 +68,7 @@ def evaluate(
                 raise ValueError(f"{model} holds a PaTh: `path-fast convert` makes a folder of it, which eval takes")
             trm, began = loading.placed(trm, world.device, floats, **how), time.perf_counter()
             torch.manual_seed(seed)
-            result = score(trm, data, split, limit, batch or options.usual_batch(place), None, world)
+            result = score(trm, data, split, limit, batch or options.usual_batch(place), None, world, out)
             result |= {"seed": seed, "device": place.type, "seconds": round(time.perf_counter() - began, 1)}
             return _print(result, as_json, profiles) if world.leads else None
 
@@ -75,10 +80,12 @@ def evaluate(
             from ..training import export
 
             export.check_card(solver.trained, overwrite)
-        evaluated = functools.partial(solver.evaluate, split, limit, tries)
+        evaluated = functools.partial(solver.evaluate, split, limit, tries, out)
         result = evaluated() if card else loading.with_data_at_hand(solver, evaluated)
         if world.leads:
             _print(result, as_json, profiles)
+            if out:
+                typer.echo(f"wrote {out / PREDICTIONS} and {out / SUBMISSION}", err=True)
             if card:
                 export.add_to_card(solver.trained, result, overwrite)
 

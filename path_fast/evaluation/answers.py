@@ -39,6 +39,7 @@ class Attempts(NamedTuple):
     guesses: Tensor | None = None
     step_flops: int | None = None
     grids: Tensor | None = None  # if the model has had the answers read already
+    q_halt: Tensor | None = None
 
     def one_by_one(self, read: Read | None) -> Iterator[Attempt]:
         given, count = self.answers, len(self.steps)

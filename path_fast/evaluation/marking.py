@@ -5,6 +5,7 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,10 +14,12 @@ from tqdm import tqdm
 
 from .._world import World
 from ..tasks import Exam
+from ..tasks.symbols.arc.ballot import RULES, Ballot
 from .answers import Answerer, Batch, Candidates, Trajectory
 from .statistics import BY_STEP, profiles, reported
 
 CHECKED = "rule_checked_accuracy"
+_ANSWERS, _Q_HALT = "answers", "q_halt"  # for a vote, they travel between processes as marks
 
 
 @torch.no_grad()
@@ -36,7 +39,9 @@ def evaluate(
         return torch.stack([*map(exam.puzzle, numbers.tolist())]), generators
 
     def marked(batches: Iterator[Tensor]) -> Iterator[dict[str, Tensor]]:
-        return (_mark(exam, unmarked.popleft(), made.answers) for made in answer.stream(map(shown, batches)))
+        for made in answer.stream(map(shown, batches)):
+            sureness = {_Q_HALT: made.q_halt.cpu()[:, None]} if exam.vote and made.q_halt is not None else {}
+            yield _mark(exam, unmarked.popleft(), made.answers) | sureness
 
     with tqdm(total=min(count, exam.size), unit="puzzle", leave=False, disable=quiet or not world.leads or None) as bar:
         for part in world.shared(marked, torch.arange(min(count, exam.size)).split(batch)):
@@ -46,22 +51,53 @@ def evaluate(
 
 
 def report(
-    exam: Exam, answer: Answerer, count: int, batch: int, seeds: Sequence[int], check: bool, world: World
+    exam: Exam,
+    answer: Answerer,
+    count: int,
+    batch: int,
+    seeds: Sequence[int],
+    check: bool,
+    world: World,
+    out: Path | None = None,
 ) -> dict[str, Any]:
-    """Each further seed is one more try, which adds marks of its own to those of the first."""
-    tries = [evaluate(exam, answer, count, batch, seed, False, world) for seed in seeds]
+    """Each further seed is one more try, which adds marks to those of the first. `out` gets ARC's answers."""
+    if out and not exam.vote:
+        raise ValueError(f"--out saves answers to ARC-AGI, and {exam.name} are other puzzles")
+    if not (out or exam.is_labelled):
+        raise ValueError(f"{exam.name}: there are no solutions to score with. --out DIR saves the answers")
+    tries, ballot = [evaluate(_keeping(exam), answer, count, batch, seed, False, world) for seed in seeds], None
+    if exam.vote:
+        answers = tries[0].pop(_ANSWERS).long()
+        ballot = exam.vote(answers, tries[0].pop(_Q_HALT, torch.zeros(len(answers), 1))[:, 0])
     for marks in tries:
         checked = marks.pop(CHECKED, marks["puzzle_accuracy"])
         marks |= {CHECKED: checked} if check else {}
     marks = tries[0] | (over_tries(exam, tries) if len(tries) > 1 else {})
     groups = grouped(exam, marks).items()
-    return {
+    result = {
         "split": exam.name,
         "split_size": exam.size,
         **reported(marks),
         "groups": {by: {group: reported(part) for group, part in parts.items()} for by, parts in groups},
         "profiles": profiles(marks),
     }
+    return with_votes(result, ballot, out if world.leads else None) if ballot else result
+
+
+def with_votes(result: dict[str, Any], ballot: Ballot, out: Path | None) -> dict[str, Any]:
+    if out:
+        ballot.save(out)
+    if not (marks := ballot.marks()):
+        return result
+    tasks = reported(marks)
+    return result | {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"], "rules": RULES}
+
+
+def _keeping(exam: Exam) -> Exam:
+    def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
+        return exam.mark(numbers, answers) | {_ANSWERS: answers.byte().cpu()}
+
+    return exam._replace(mark=mark) if exam.vote else exam
 
 
 def _mark(exam: Exam, numbers: Tensor, given: Tensor | Candidates | Trajectory) -> dict[str, Tensor]:

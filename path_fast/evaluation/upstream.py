@@ -12,20 +12,31 @@ from tqdm import tqdm
 from .._world import World
 from ..interop import TRM
 from ..tasks.protocol import Split
+from ..tasks.symbols.arc.ballot import Ballot
 from ..tasks.symbols.dataset import Metadata, marks, read_split, require_labels
-from .arc import RULES, Ballot
+from .marking import with_votes
 from .statistics import reported
 
 
 @torch.no_grad()
 def score(
-    model: TRM, folder: Path, split: Split, limit: int | None, batch: int, n_sup: int | None, world: World | None = None
+    model: TRM,
+    folder: Path,
+    split: Split,
+    limit: int | None,
+    batch: int,
+    n_sup: int | None,
+    world: World | None = None,
+    out: Path | None = None,
 ) -> dict[str, Any]:
     """As upstream does, it runs every supervision step, and leaves out an example none of whose labels count."""
     subsets, device = read_split(folder, split), model.embed_tokens.device
     _require_fit(model, subsets[0].metadata)
     require_labels(subsets)
-    ballot, by_set = Ballot.for_folder(folder, subsets[0].metadata), defaultdict[str, list[dict[str, Tensor]]](list)
+    metadata, by_set = subsets[0].metadata, defaultdict[str, list[dict[str, Tensor]]](list)
+    ballot = Ballot.for_folder(folder, metadata.num_puzzle_identifiers) if metadata.is_arc else None
+    if out and ballot is None:
+        raise ValueError(f"--out saves answers to ARC-AGI, and {folder} holds other puzzles")
     size = sum(len(subset.inputs) for subset in subsets)
     world, total = world or World(device), min(size, limit or size)
 
@@ -36,8 +47,8 @@ def score(
 
     def answered(part: tuple[int, slice]) -> tuple[Any, ...]:
         ids, inputs, labels = subsets[part[0]].read(part[1])
-        out = model(inputs.to(device), n_sup=n_sup, puzzle_ids=ids.to(device))
-        return subsets[part[0]].name, ids, inputs, labels, out.logits.argmax(2).cpu(), out.q_halt.cpu()
+        made = model(inputs.to(device), n_sup=n_sup, puzzle_ids=ids.to(device))
+        return subsets[part[0]].name, ids, inputs, labels, made.logits.argmax(2).cpu(), made.q_halt.cpu()
 
     with tqdm(total=total, unit="example", leave=False, disable=not world.leads or None) as bar:
         for subset, ids, inputs, labels, answers, q_halt in world.shared(lambda own: map(answered, own), parts(total)):
@@ -50,8 +61,7 @@ def score(
     result = {"split": f"{folder.resolve().name} ({split})", "split_size": size}
     result |= reported(_joined([part for parts in by_set.values() for part in parts]))
     if ballot:
-        tasks = reported(ballot.marks())
-        result |= {"metrics": result["metrics"] | tasks["metrics"], "tasks": tasks["evaluated"], "rules": RULES}
+        result = with_votes(result, ballot, out if world.leads else None)
     groups = {"set": {name: reported(_joined(parts)) for name, parts in by_set.items()}} if len(by_set) > 1 else {}
     return result | {"groups": groups, "profiles": {}, "steps": n_sup or model.thinker.n_sup}
 

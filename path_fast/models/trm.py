@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,6 +51,8 @@ class Trm(Model, Dynamics, CriticSettings):
         task = symbols_of(task, takes_ids=self.prefix_len > 0 and not self.critic)
         prefix = {"num_puzzle_ids": task.puzzle_ids or 1} if self.prefix_len else {}  # at least one, for all to share
         settings: dict[str, Any] = prefix | self.model_dump(exclude={"kind", "tied", *CriticSettings.model_fields})
+        if self.rope == "2d" and self.board is None:
+            settings["board"] = (math.isqrt(task.tokens),) * 2
         trm: Any = TRM(task.vocabulary, task.tokens, q_outputs=1, **settings)
         block = functools.partial(_CriticBlock, self, task.tokens, trm.thinker)
         trm.critic = self.make_critic(task.vocabulary, task.vocabulary, self.hidden_size, block)
@@ -75,7 +78,8 @@ class Trm(Model, Dynamics, CriticSettings):
                 found = trm.search(inputs, effort.n_sup, puzzle_ids=ids, seed=torch.initial_seed() % 2**32)
                 return Attempts(trm.decode(found.logits), found.steps, found.guesses)
             if effort.breadth == 1:
-                return trm.decode(trm(inputs, n_sup=n_sup, puzzle_ids=ids).logits)
+                out = trm(inputs, n_sup=n_sup, puzzle_ids=ids)
+                return Attempts(trm.decode(out.logits), torch.full((len(inputs),), n_sup), q_halt=out.q_halt)
             starts = trm.explore(inputs, effort.breadth, n_sup, puzzle_ids=ids)
             return Candidates(starts._replace(answers=trm.decode(starts.answers)), effort.choose)
 

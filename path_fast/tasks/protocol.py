@@ -17,6 +17,7 @@ from .dice import Dice
 if TYPE_CHECKING:
     from .answers import Format
     from .familiar import Familiar
+    from .symbols.arc.ballot import Ballot
 
 Split = Literal["train", "test"]
 IGNORED = -100  # a token of a solution that does not count, as in PyTorch's cross-entropy
@@ -43,6 +44,8 @@ class Exam(NamedTuple):
     # Of several tries, a boolean mark counts if any has it and another is averaged, unless the best is named here.
     best: Mapping[str, Extreme] = {}
     solution: Callable[[int], Tensor] | None = None  # of a task that has its picture at hand
+    vote: Callable[[Tensor, Tensor], "Ballot"] | None = None  # ARC's, from the first answers and their halting logits
+    is_labelled: bool = True
 
 
 class Layout(NamedTuple):

@@ -17,7 +17,7 @@ from ..store.told import UNKNOWN
 from ..store.trained import CHECKPOINT, MODEL, Trained, fill, locate
 from ..tasks import Data
 from .checkpoint import Checkpoint, claimed
-from .fitting import Material, fitted, sized
+from .fitting import Material, fitted, for_its_files, sized
 from .log import say
 from .loop import Run
 from .recipe import Recipe, Table, fields_of
@@ -60,6 +60,7 @@ def train(
             data = data if data.folder else checkpoint.data
             if (was_smoke := checkpoint.record.synthetic) != data.synthetic:
                 raise RunError(f"{out} is {'a' if was_smoke else 'no'} smoke run, and --smoke must agree with that")
+        recipe = for_its_files(recipe, data, stated or ())
         told = recipe.task.told_by(data) | recipe.model.asks_of(recipe.task)
         recipe = Recipe.of(recipe.table() | {"task": recipe.table()["task"] | told})
         began = time.perf_counter()

@@ -53,7 +53,8 @@ class Recipe(ModelRecipe):
     log_every: PositiveInt = 50
     watch_puzzles: PositiveInt = 256
     survey_pairs: PositiveInt = 20_000  # the most that a survey for symbols takes
-    fallback: str | None = None  # the recipe for pictures in which a survey finds no grid of symbols
+    fallback: str | None = None  # the recipe for pictures that are no grid of symbols, or for ARC's JSON files
+    batch_tokens: PositiveInt | None = None  # longer rows of symbols get a smaller batch, and attention for MLP-T
     start_from: str | None = None  # the default of --from
     fresh: tuple[str, ...] = ()  # patterns of the weights that are not taken from there, such as "painter.*"
     compile: bool = True  # on a GPU, torch.compile the networks around the Thinker

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from typer.testing import CliRunner
 
 import path_fast
-from path_fast.evaluation.arc import Ballot
 from path_fast.tasks import Data, DataError, Dice
+from path_fast.tasks.symbols.arc.ballot import Ballot
 from path_fast.tasks.symbols.dataset import Dataset
 
 CPU = torch.device("cpu")

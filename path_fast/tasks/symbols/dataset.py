@@ -7,7 +7,7 @@ have identifiers, and puzzles belong to groups, such as the augmentations of one
 import gzip
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,9 @@ from torch import Tensor
 from ..data import Data, DataError
 from ..dice import Dice
 from ..protocol import IGNORED, Exam, Examples, Split, SymbolTask
+
+if TYPE_CHECKING:
+    from .arc.ballot import Ballot
 
 _ARRAYS = ("inputs", "labels", "puzzle_identifiers", "puzzle_indices", "group_indices")
 _SYNTHETIC = 4
@@ -193,8 +196,24 @@ class Dataset(SymbolTask):
         def groups(number: int) -> dict[str, str]:
             return {"set": Path(subsets[place(number)].name).name} if len(subsets) > 1 else {}
 
+        def vote(answers: Tensor, q_halt: Tensor) -> "Ballot":
+            from .arc.ballot import Ballot  # that package builds on this module
+
+            ballot = Ballot.for_folder(self._folder(data), self.identifiers)
+            for number in range(len(answers)):
+                ballot.add(*example(number), answers[number, None], q_halt[number, None])
+            return ballot
+
+        is_arc = subsets[0].metadata.is_arc and (self._folder(data) / "identifiers.json").is_file()
         name = f"{'made-up rows' if data.synthetic else self._folder(data).resolve().name} ({split})"
-        return Exam(name, int(starts[-1]), lambda number: self._puzzles(*example(number)[:2])[0], mark, groups)
+        return Exam(
+            name,
+            int(starts[-1]),
+            lambda number: self._puzzles(*example(number)[:2])[0],
+            mark,
+            groups,
+            vote=vote if is_arc else None,
+        )
 
     def _puzzles(self, ids: Tensor, inputs: Tensor) -> Tensor:
         return torch.cat([ids[:, None], inputs], dim=1) if self.identifiers else inputs
