@@ -1,7 +1,7 @@
 """`path-fast demo`."""
 
 import importlib.util
-import os
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,11 +16,11 @@ def demo(
     """Serve a page to try the models, on this machine alone. Ctrl-C ends it."""
     place = options.device_and_dtype(device, None)[0]
     with options.refusing(*options.RUN_ERRORS):
-        if importlib.util.find_spec("gradio") is None:
-            raise ValueError("the page takes `pip install gradio`, which the extra `demo` has")
-        os.environ["no_proxy"] = "*"  # Gradio calls its own server as it starts, and nothing else is called
-        from ..demo import serve
+        if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
+            raise ValueError("the page takes `pip install fastapi uvicorn`, which the extra `demo` has")
+        from ..demo import Server
 
-        page, address = serve(place, port)
-    typer.echo(f"open {address}")
-    page.block_thread()
+        server = Server(place, port)
+    typer.echo(f"open {server.address}")
+    with suppress(KeyboardInterrupt):
+        server.serve_page()

@@ -1,10 +1,8 @@
-"""A page to try the shipped models. It listens on loopback alone, and sends nothing out."""
+"""A page to try the shipped models. It listens on loopback alone, and sends nothing out.
 
-import os
+All state lies in the browser, so nothing on the server can expire, and each answer belongs to the request for it.
+"""
 
-# Gradio reads this as it is imported.
-os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+from .server import Server
 
-from .page import serve
-
-__all__ = ["serve"]
+__all__ = ["Server"]
