@@ -72,14 +72,6 @@ def qkv_rope(h: Stream, weight: Matrix, cos: Tensor, sin: Tensor, tile: HopperTi
     return out
 
 
-def qkv_attention(h: Stream, weight: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """`attention(qkv_rope(...))` as (rows, width), for heads of 64 channels."""
-    out = h.values.new_empty(len(h.values), len(weight) // 3)
-    tile = HopperTile(128, 192, 4)
-    _run("path_fast_qkv_attention", h.values, weight, out.shape[1], (out, None, None), h, tile, cos, sin, len(cos))
-    return out
-
-
 def swiglu(h: Stream, weight: Matrix, tile: HopperTile) -> Matrix:
     rows, cols = len(h.values), _rows(weight) // 2
     fp8 = isinstance(weight, Quantized)
@@ -95,14 +87,6 @@ def residual_product(x: Matrix, weight: Matrix, h: Stream, tile: HopperTile, fp8
         out = out._replace(fp8=Quantized.empty(rows, cols, tile.cols, h.values.device))
     outs = (out.values, *(out.fp8 or (None, None)))
     _run("path_fast_residual_product", x, weight, cols, outs, h, tile, h.values, out.squares)
-    return out
-
-
-def attention_out(qkv: Tensor, weight: Tensor, h: Stream, tokens: int) -> Stream:
-    """`residual_product(attention(qkv), weight, h)`, for 8 heads of 64 channels and few samples."""
-    out = empty_sum(h, (tile := HopperTile(16, 64, 0)).cols)
-    outs = (out.values, None, None)
-    _run("path_fast_attention_out", qkv, weight, len(weight), outs, h, tile, h.values, out.squares, tokens)
     return out
 
 

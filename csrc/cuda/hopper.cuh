@@ -104,18 +104,6 @@ struct Barrier {
         : "memory");
   }
 
-  // Stores at `place`'s twin in block `rank`, and counts the bytes as arrived at this barrier's twin. It needs no
-  // fence.
-  __device__ void send(uint2& place, uint2 value, int rank) {
-    asm volatile(
-        "{ .reg .b32 place, twin;\n"
-        "mapa.shared::cluster.u32 place, %0, %2;\n mapa.shared::cluster.u32 twin, %1, %2;\n"
-        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [place], {%3, %4}, [twin]; }" ::"r"(
-            shared_address(&place)),
-        "r"(shared_address(this)), "r"(rank), "r"(value.x), "r"(value.y)
-        : "memory");
-  }
-
   __device__ void wait(int parity) {
     asm volatile(
         "{ .reg .pred done;\n"
@@ -235,9 +223,8 @@ __device__ void pin(float (&registers)[kCount]) {
 #define PF_32(i) PF_16(i), PF_16(i + 16)
 #define PF_N32 "%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18"
 #define PF_N64 PF_N32 ",%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34"
-#define PF_N88 PF_N64 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46"
-#define PF_N104 PF_N88 ",%47,%48,%49,%50,%51,%52,%53,%54"
-#define PF_N128 PF_N104 ",%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
+#define PF_N96 PF_N64 ",%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50"
+#define PF_N128 PF_N96 ",%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65,%66"
 #define PF_N160 PF_N128 ",%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82"
 #define PF_N192 PF_N160 ",%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97,%98"
 #define PF_N224 PF_N192 ",%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114"
@@ -251,21 +238,8 @@ __device__ void pin(float (&registers)[kCount]) {
   }
 PF_WGMMA(32, PF_16(0))
 PF_WGMMA(64, PF_32(0))
-PF_WGMMA(88, PF_32(0), PF_4(32), PF_4(36), PF_4(40))
-PF_WGMMA(104, PF_32(0), PF_16(32), PF_4(48))
 PF_WGMMA(128, PF_32(0), PF_32(32))
-PF_WGMMA(192, PF_32(0), PF_32(32), PF_32(64))
 PF_WGMMA(256, PF_32(0), PF_32(32), PF_32(64), PF_32(96))
-
-// d = a b (+ d), with b 16 x 64. Here a is in registers, as two neighbouring groups of 8 columns of an accumulator are.
-__device__ inline void wgmma_untransposed(float (&d)[32], uint4 a, uint64_t b, int add) {
-  uint32_t unused = 0;  // so that d has the operands' numbers that it has above
-  asm volatile(
-      "{ .reg .pred add;\n setp.ne.b32 add, %2, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" PF_N64 "}, {%35,%36,%37,%38}, %1, add, 1, 1, 1; }"
-      : "+r"(unused), "+l"(b), "+r"(add), PF_32(0)
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));
-}
 
 // The same in FP8, with a 64 x 32 and b 128 x 32.
 __device__ inline void wgmma_e4m3(float (&d)[64], uint64_t a, uint64_t b, int add) {

@@ -24,12 +24,6 @@ struct Octet {
     return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
   }
 
-  // Of 32 numbers, those in the columns that wgmma deals this lane: four pairs that lie 8 apart.
-  __device__ static Octet load_pairs(const float* from) {
-    const float2* pairs = reinterpret_cast<const float2*>(from) + threadIdx.x % 4;
-    return {{pairs[0].x, pairs[0].y, pairs[4].x, pairs[4].y, pairs[8].x, pairs[8].y, pairs[12].x, pairs[12].y}};
-  }
-
   // This thread's values in the 32 columns `group` of a wgmma accumulator; `lower` selects the row 8 further down.
   // They are columns 8 (lane % 4) onwards if the weight's rows were loaded in the order of `weight_row`.
   template <int kCount>

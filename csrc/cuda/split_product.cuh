@@ -18,12 +18,13 @@ struct SplitTile {
   using Shared = uint4[kSlots][kThreads];  // each thread's own: first its weights, then its partial sums
 };
 
-// One tile. `load(terms, first_term, fetch)` gives this lane its terms of x: an octet of each chunk, in every eighth
-// row from lane / 4 on. It calls `fetch` once its own loads are under way.
-template <class T, class Epilogue, class Load>
-__device__ void split_product(typename T::Shared& slots, const bf16* weight, const Epilogue& epilogue, int top,
-                              int column, Load load) {
+template <class T, class Epilogue>
+__global__ void __launch_bounds__(T::kThreads, 2)
+    thinker_split_product(const bf16* x, const bf16* weight, const Epilogue epilogue) {
+  auto& slots = shared_memory<typename T::Shared>();
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int across = epilogue.cols / Epilogue::kOutCols, top = blockIdx.x / across * T::kRows,
+            column = blockIdx.x % across;
   // A lane takes 8 neighbouring terms where mma expects them in scattered pairs. Both operands do, so the sum is the
   // same.
   const int first_term = warp * T::kChunks * 32 + lane % 4 * 8;
@@ -38,12 +39,16 @@ __device__ void split_product(typename T::Shared& slots, const bf16* weight, con
   }
   await_inputs();
 
+  uint4 terms[2 * T::kBands][T::kChunks];
+#pragma unroll
+  for (int i = 0; i < 2 * T::kBands * T::kChunks; ++i) {
+    const size_t row = min(top + i / T::kChunks * 8 + lane / 4, epilogue.rows - 1);
+    terms[i / T::kChunks][i % T::kChunks] =
+        *reinterpret_cast<const uint4*>(x + row * T::kDepth + first_term + i % T::kChunks * 32);
+  }
   const bool finishes = warp < 2 * T::kBands;  // 8 rows each
   typename Epilogue::Inputs inputs;
-  uint4 terms[2 * T::kBands][T::kChunks];
-  load(terms, first_term, [&] {
-    if (finishes) inputs = epilogue.fetch(top + 8 * warp + lane / 4, column);
-  });
+  if (finishes) inputs = epilogue.fetch(top + 8 * warp + lane / 4, column);
   await_copies();
 
   float total[T::kBands][T::kCols / 2] = {};
@@ -87,22 +92,6 @@ __device__ void split_product(typename T::Shared& slots, const bf16* weight, con
     }
     return sum;
   });
-}
-
-template <class T, class Epilogue>
-__global__ void __launch_bounds__(T::kThreads, 2)
-    thinker_split_product(const bf16* x, const bf16* weight, const Epilogue epilogue) {
-  const int across = epilogue.cols / Epilogue::kOutCols, top = blockIdx.x / across * T::kRows;
-  const auto load = [&](auto& terms, int first_term, auto fetch) {
-#pragma unroll
-    for (int i = 0; i < 2 * T::kBands * T::kChunks; ++i) {
-      const size_t row = min(top + i / T::kChunks * 8 + static_cast<int>(threadIdx.x % 32 / 4), epilogue.rows - 1);
-      terms[i / T::kChunks][i % T::kChunks] =
-          *reinterpret_cast<const uint4*>(x + row * T::kDepth + first_term + i % T::kChunks * 32);
-    }
-    fetch();
-  };
-  split_product<T>(shared_memory<typename T::Shared>(), weight, epilogue, top, blockIdx.x % across, load);
 }
 
 }  // namespace path_fast

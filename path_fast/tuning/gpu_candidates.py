@@ -46,13 +46,7 @@ class Candidates:
     def variations(self, best: Callable[[], Winner]) -> Iterator[tuple[str, Winner]]:
         """One pass over the operations, each changing the best plan so far. The slowest operations come first."""
         mixes_by_attention = self.core.cos is not None
-        for fusion in (None, "qkv", "out") if self.has_hopper else ():
-            plan = plans.parsed(best().choice)
-            if fusion != plan.fusion and (fusion is None or plans.can_fuse(fusion, self.shape.tokens)):
-                yield f"fusion: {fusion}", self._winner(plan._replace(reference=False, fusion=fusion))
         for operation in ("gate_up", "down", *(("qkv", "out", "attention") if mixes_by_attention else ())):
-            if (fusion := plans.parsed(best().choice).fusion) and operation in (fusion, "attention"):
-                continue
             for tile in self._tiles(operation):
                 if getattr(plan := plans.parsed(best().choice), operation) != tile or plan.reference:
                     yield f"{operation}: {tile}", self._winner(plan._replace(reference=False, **{operation: tile}))

@@ -4,7 +4,6 @@ import torch.nn.functional as F
 from support import DEVICE, DTYPE, ON_GPU, assert_matches, randn
 
 from path_fast.engine.backends.gpu import recursion
-from path_fast.kernels import hopper_products
 from path_fast.kernels.deferred_norm import Stream
 from path_fast.kernels.inject import inject
 from path_fast.kernels.residual_product import empty_sum
@@ -83,23 +82,6 @@ def test_residual_product(tile, batch, tokens, depth, parts):
 def test_a_row_has_at_most_sixteen_parts():
     with pytest.raises(ValueError, match="more than 16 parts"):
         empty_sum(Stream.unnormed(randn(1, 2048), NORM_EPS), tile_cols=64)
-
-
-@pytest.mark.hopper
-@pytest.mark.parametrize(("batch", "tokens"), [(1, 81), (301, 81), (37, 97), (19, 65), (50, 128)])
-def test_attention_with_either_of_its_products(batch, tokens):
-    (values, h), rope = stream(batch * tokens, 4), rope_tables(tokens, 64, DEVICE)
-
-    def attended(values, w):
-        q, k, v = F.linear(rms_norm(values), w).view(batch, tokens, 3, -1, 64).unbind(2)
-        return plain_attention(torch.stack([rotate(q, rope), rotate(k, rope), v], 2)).reshape(-1, WIDTH)
-
-    def projected(values, qkv, w):
-        return rms_norm(values) + F.linear(plain_attention(qkv.view(batch, tokens, 3, -1, 64)).reshape(-1, WIDTH), w)
-
-    into, out, qkv = 2 * weight(3 * WIDTH, WIDTH), 4 * weight(WIDTH, WIDTH), 2 * randn(batch * tokens, 3 * WIDTH)
-    assert_matches(hopper_products.qkv_attention(h, into, *rope), attended, values, into)
-    assert_matches(hopper_products.attention_out(qkv, out, h, tokens).values, projected, values, qkv, out)
 
 
 def plain_attention(qkv):

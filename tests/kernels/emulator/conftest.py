@@ -22,8 +22,9 @@ def _library(tmp_path_factory):
         shutil.copytree(source, folder, dirs_exist_ok=True)
     flags = ["-std=c++20", "-O1", "-fno-strict-aliasing", "-w", "-shared", "-fPIC", "-x", "c++"]
     flags += ["-U_FORTIFY_SOURCE"]  # its longjmp refuses to change stacks
-    sources = [file.name for file in folder.glob("*.cu") if file.name != "status.cu"]
-    subprocess.run(["g++", *flags, *sources, "-o", "emulated.so"], cwd=folder, check=True)
+    subprocess.run(
+        ["g++", *flags, "products.cu", "resident.cu", "conv.cu", "-o", "emulated.so"], cwd=folder, check=True
+    )
     library = ctypes.CDLL(str(folder / "emulated.so"))
     library.path_fast_error.restype = ctypes.c_char_p
     return library

@@ -88,10 +88,6 @@ struct Barrier {
   void arrive_expecting(int expected) { count(1, expected); }
   void arrive() { count(1, 0); }
   void arrive_at(int rank) { twin(rank).arrive(); }
-  void send(uint2& place, uint2 value, int rank) {
-    *reinterpret_cast<uint2*>(machine::blocks[rank].shared + shared_address(&place)) = value;
-    twin(rank).count(0, -8);
-  }
   void wait(int phase) {
     machine::wait_until([&] { return parity != phase; });
   }
@@ -208,22 +204,6 @@ void start_product(float (&d)[kCount], uint64_t a, uint64_t b, int add) {
 template <int kCount>
 void wgmma(float (&d)[kCount], uint64_t a, uint64_t b, int add) {
   start_product<16>(d, a, b, add);
-}
-inline void wgmma_untransposed(float (&d)[32], uint4 a, uint64_t b, int add) {
-  std::array<float, 32> left;  // this lane's two rows
-  machine::exchange({a.x, a.y, a.z, a.w}, [&](auto warp) {
-    for (int i = 0; i < 32; ++i) left[i] = half_of(warp[threadIdx.x % 32 / 4 * 4 + i % 8 / 2][i / 8 % 2 * 2 + i / 16], i % 2);
-  });
-  machine::current->products.back().push_back([&d, left, b, add] {
-    for (int i = 0; i < 32; ++i) {
-      float sum = add ? d[i] : 0;
-      for (uint32_t k = 0, col = i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; k < 16; ++k) {
-        const uint32_t row = ((b & 0x3FFF) + k / 8 * (b >> 32 & 0x3FFF)) * 16 + k % 8 * 128;
-        sum += left[i / 2 % 2 * 16 + k] * *reinterpret_cast<const bf16*>(machine::block().shared + swizzled(row + 2 * col));
-      }
-      d[i] = sum;
-    }
-  });
 }
 inline void wgmma_e4m3(float (&d)[64], uint64_t a, uint64_t b, int add) { start_product<32>(d, a, b, add); }
 inline void wgmma_commit() { machine::current->products.emplace_back(); }

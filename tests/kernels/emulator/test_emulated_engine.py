@@ -59,7 +59,7 @@ def test_the_table_names_only_tiles_that_are_built():
 @pytest.mark.parametrize("batch", [slow(1), 256])
 def test_a_round_matches_the_reference(batch):
     """With the tiles for `batch`, on one short sample."""
-    thinker, (c, y, z) = reference.Thinker(num_layers=1).bfloat16(), torch.randn(3, 1, 65, 512).bfloat16()
+    thinker, (c, y, z) = reference.Thinker(num_layers=1).bfloat16(), torch.randn(3, 1, 9, 512).bfloat16()
     fused = y.clone()
     recurse(core_of(thinker.L_level, thinker.rope_tables(c)), planned(batch), c, fused, z.clone(), rounds=1, l_cycles=1)
     assert_matches(fused, lambda thinker, c, y, z: thinker._rounds(c, reference.State(y, z), 1, 1).y, thinker, c, y, z)

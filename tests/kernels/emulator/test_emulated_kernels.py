@@ -67,35 +67,6 @@ def test_qkv_rope(tile, fp8):
     assert_matches(hopper_products.qkv_rope(h, taken, *rope, tile), plain, values, w)
 
 
-@pytest.mark.parametrize(("batch", "tokens", "heads"), [(8, 81, 2), (5, 65, 1), (3, 97, 3), (2, 128, 2), (1, 88, 1)])
-def test_qkv_attention(batch, tokens, heads):
-    values, rope = uneven(batch * tokens, 128), rope_tables(tokens, 64, torch.device("cpu"))
-    h, w = Stream(values, values.float().square().view(-1, 4, 32).sum(2), NORM_EPS), randn(192 * heads, 128) / 8
-
-    def plain(values, w):
-        q, k, v = F.linear(rms_norm(values), w).view(batch, tokens, 3, heads, 64).unbind(2)
-        mixed = F.scaled_dot_product_attention(
-            *(part.transpose(1, 2) for part in (rotate(q, rope), rotate(k, rope), v))
-        )
-        return mixed.transpose(1, 2).reshape(batch * tokens, -1)
-
-    assert_matches(hopper_products.qkv_attention(h, w, *rope), plain, values, w)
-
-
-@pytest.mark.parametrize(("batch", "tokens"), [(2, 81), (1, 1), (1, 128), (3, 16)])
-def test_attention_out(batch, tokens):
-    values, qkv, w = uneven(batch * tokens, 512), 2 * randn(batch * tokens, 1536), randn(512, 512) / 20
-    h = Stream(values, values.float().square().view(-1, 16, 32).sum(2), NORM_EPS)
-
-    def plain(values, qkv, w):
-        mixed = F.scaled_dot_product_attention(*qkv.view(batch, tokens, 3, 8, 64).permute(2, 0, 3, 1, 4))
-        return rms_norm(values) + F.linear(mixed.transpose(1, 2).reshape(-1, 512), w)
-
-    out = hopper_products.attention_out(qkv, w, h, tokens)
-    assert_matches(out.values, plain, values, qkv, w)
-    assert relative_error(out.squares.sum(1), out.values.double().square().sum(1)) < 2e-3
-
-
 def plain_swiglu(values, w):
     gate, up = F.linear(rms_norm(values), w).chunk(2, 1)
     return F.silu(gate) * up

@@ -37,13 +37,12 @@ class Plan(NamedTuple):
     gate_up: Product
     down: Product
     fp8: str | None = None  # "mlp" or "all"
-    fusion: str | None = None  # the product that attention is one kernel with, "qkv" or "out", unless a tape is kept
     resident: bool = False  # whole rounds are one launch of csrc/cuda/resident.cu; single network calls take the tiles
     reference: bool = False  # whole rounds are plain PyTorch in a graph; single network calls take the tiles
 
     @property
     def needs_hopper(self) -> bool:
-        return self.resident or self.fusion is not None or any(isinstance(tile, HopperTile) for tile in self)
+        return self.resident or any(isinstance(tile, HopperTile) for tile in self)
 
 
 class Source(NamedTuple):
@@ -75,8 +74,6 @@ def plan_for(core: Core, like: Tensor, backend: str, attention: str | None, fp8:
     plan, _ = sourced_plan(sizes_of(core), like.device, like.dtype, len(like), like.shape[1], backend)
     if plan.resident and (attention or fp8 or not can_reside(core, like.device)):
         plan = plan._replace(resident=False)
-    if attention or not can_fuse(plan.fusion, like.shape[1], fp8):
-        plan = plan._replace(fusion=None)
     attention = "triton" if fp8 == "all" else attention  # no library's attention writes FP8
     if attention in ("sdpa", "flash"):
         plan = plan._replace(attention=attention)
@@ -138,12 +135,6 @@ def make_plan(
     return products._replace(attention=attention.attention, resident=products.resident and attention.resident)
 
 
-def can_fuse(fusion: str | None, tokens: int, fp8: str | None = None) -> bool:
-    if fusion == "qkv":
-        return 64 < tokens <= 128 and fp8 != "all"
-    return fusion == "out" and tokens <= 128 and not fp8
-
-
 def can_reside(core: Core, device: torch.device) -> bool:
     """Whether the resident kernel takes this network, given that it has the table's sizes."""
     is_plain = core.cos is not None and (core.step_size, core.noise_scale) == (1, 0)
@@ -194,7 +185,7 @@ def _entries() -> list[dict[str, Any]]:
 def parsed(fields: dict[str, Any]) -> Plan:
     kinds: dict[str, Any] = {kind.__name__: kind for kind in (ProductTile, HopperTile, AttentionTile, str)}
     tiles = {operation: kinds[fields[operation][0]](*fields[operation][1:]) for operation in OPERATIONS}
-    return Plan(**tiles, **{name: fields[name] for name in ("fusion", "resident", "reference") if name in fields})
+    return Plan(**tiles, resident=fields.get("resident", False), reference=fields.get("reference", False))
 
 
 def stored(plan: Plan) -> dict[str, Any]:
@@ -202,4 +193,4 @@ def stored(plan: Plan) -> dict[str, Any]:
         return [type(tile).__name__, *([tile] if isinstance(tile, str) else dataclasses.astuple(tile))]
 
     tiles = {operation: fields(getattr(plan, operation)) for operation in OPERATIONS}
-    return tiles | {"fusion": plan.fusion, "resident": plan.resident, "reference": plan.reference}
+    return tiles | {"resident": plan.resident, "reference": plan.reference}

@@ -103,17 +103,10 @@ def block(
     plan: Plan, weights: BlockWeights, core: Core, tokens: int, h: Stream, tape: list[Activations] | None = None
 ) -> Stream:
     mixed: Matrix
-    fusion, mlp_in_fp8 = plan.fusion if tape is None else None, plan.fp8 is not None
     if core.cos is None or core.sin is None:
         gate_up, down = cast(tuple[Tensor, Tensor], weights[:2])
         middle, mixing = token_mlp(h, gate_up, down, tokens, mixer_tile(down))
         mixed = h.values.new_empty(len(h.values), 0)
-    elif fusion == "qkv":
-        mixing = mixed = hopper_products.qkv_attention(h, cast(Tensor, weights.into), core.cos, core.sin)
-        middle = add_product(mixed, weights.out, h, plan.out, mlp_in_fp8)
-    elif fusion == "out":
-        mixing = mixed = project_qkv(h, weights.into, (core.cos, core.sin), plan.qkv)
-        middle = hopper_products.attention_out(mixing, cast(Tensor, weights.out), h, tokens)
     else:
         mixing = project_qkv(h, weights.into, (core.cos, core.sin), plan.qkv)
         qkv = mixing.view(len(mixing) // tokens, tokens, 3, -1, 2 * core.cos.shape[1])
@@ -121,7 +114,7 @@ def block(
             mixed = attention_to_fp8(qkv, cast(AttentionTile, plan.attention))
         else:
             mixed = attend(qkv, plan.attention).view(len(mixing), -1)
-        middle = add_product(mixed, weights.out, h, plan.out, mlp_in_fp8)
+        middle = add_product(mixed, weights.out, h, plan.out, fp8_copy=plan.fp8 is not None)
         del qkv
     if tape is None:
         del mixing, mixed  # the MLP's hidden layer takes over their memory, which is still in the L2 cache
