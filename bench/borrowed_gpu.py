@@ -4,7 +4,7 @@
     python -m bench.borrowed_gpu --out DIR [--data DATA] [--only PART]...   # there
 
 DIR gets each part's log, the files that `python -m bench.report` reads once they are in bench/results, and an archive
-of all that. A part that is done is not run again. Without a GPU it rehearses every part at a tiny size.
+of all that. A part that is done is not run again. Without a GPU it makes a dry run of every part at a tiny size.
 """
 
 import argparse
@@ -144,7 +144,7 @@ def run_parts(out: Path, data: Path | None, only: list[str] | None) -> bool:
         if on_gpu and not causes:
             done.touch()
         all_done &= not causes
-        verdict = f"not done: {causes[0]}. See {log}" if causes else "done" if on_gpu else "rehearsed"
+        verdict = f"not done: {causes[0]}. See {log}" if causes else "done" if on_gpu else "dry run done"
         print(f"{name}, {time.monotonic() - began:.0f} s: {verdict}", flush=True)
         _archive(out)
     return all_done

@@ -25,7 +25,7 @@ MODELS = ("think", "Painter step", "training step", "whole training step", "solv
 LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf", "torchao", "zentorch")
 EXTREME = "extreme-test.csv"
 SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
-_RULE_MARKS = ("read_right", "puzzle_accuracy")
+_RULE_METRICS = ("read_right", "puzzle_accuracy")
 
 Results = dict[str, Any]
 
@@ -258,8 +258,8 @@ def rule_sections(results: Results, name: str) -> list[str]:
 
     def cells(rows: list[Results], model: str) -> list[str]:
         own = [row for row in rows if row["model"] == model]
-        marks = ([printed("accuracy", row["metrics"][mark]["value"]) for row in own] for mark in _RULE_MARKS)
-        return [*map(", ".join, marks), ", ".join(str(row["training_minutes"]) for row in own)]
+        scores = ([printed("accuracy", row["metrics"][mark]["value"]) for row in own] for mark in _RULE_METRICS)
+        return [*map(", ".join, scores), ", ".join(str(row["training_minutes"]) for row in own)]
 
     table = _table(
         [(rule, *cells(rows, "PaTh"), *cells(rows, "diffusion")) for rule, rows in by_rule.items()],
@@ -298,8 +298,8 @@ def study_sections(results: Results, name: str) -> list[str]:
     ]
     over = "puzzles" if len(study["seeds"]) == 1 else f"{len(study['seeds'])} seeds"
     method = f"An exam has {study['limit']} test puzzles, and the 95% intervals are over {over}."
-    marks = (metric.replace("_", " ") for metric in study["metrics"])
-    table = _table(rows, "trial", "exam", *marks, "minutes of training")
+    scores = (metric.replace("_", " ") for metric in study["metrics"])
+    table = _table(rows, "trial", "exam", *scores, "minutes of training")
     figure = (
         [f"![{study['profile'].replace('_', ' ')}](../bench/results/{Path(name).with_suffix('.png')})"]
         if "profile" in study

@@ -27,7 +27,7 @@ def call(name: str, *args: object) -> None:
 
 
 @functools.cache
-def obstacle(device: torch.device) -> str | None:
+def why_unsupported(device: torch.device) -> str | None:
     """Why these kernels cannot run on `device`, or None if they can."""
     if card(device).capability != 90:
         return "the CUDA kernels are for sm_90 (H100, H200)"

@@ -21,7 +21,7 @@ from .engine.spread import spread
 from .evaluation import Answerer, Attempts, Hints, report
 from .models import Effort
 from .reference.thinker import require_positive
-from .search import Glimpse
+from .search import Progress
 from .store.trained import Trained
 from .tasks import DataError, PictureTask
 from .tasks.answers import Answer, Format, OnFault, Puzzle, Source, single_sources
@@ -129,7 +129,7 @@ class Solver:
         noise = [torch.Generator().manual_seed(zlib.crc32(puzzle.key, self.seed)) for puzzle in puzzles]
         return (kind or self._format).shown(puzzles, noise), noise
 
-    def answer(self, puzzles: Iterable[Puzzle], watch: Callable[[Glimpse], object] | None = None) -> Iterator[Answer]:
+    def answer(self, puzzles: Iterable[Puzzle], watch: Callable[[Progress], object] | None = None) -> Iterator[Answer]:
         """The second half. A search calls `watch` after each turn."""
         return self._answers(self._format, iter(puzzles), watch)
 
@@ -139,7 +139,7 @@ class Solver:
         """What `path-fast eval --json` prints. Further `tries` take the next seeds. `out` gets ARC's answers."""
         require_positive(tries=tries, limit=1 if limit is None else limit)
         (answerer, *_), (network, *_), recipe = self.prepare().answerers, self._networks, self.trained.recipe
-        exam = recipe.model.with_own_marks(self.task.exam(self.trained.data, split), self.task, network)
+        exam = recipe.model.with_own_scores(self.task.exam(self.trained.data, split), self.task, network)
         began, seeds = time.perf_counter(), range(self.seed, self.seed + tries)
         with self._own_randomness():
             result = report(
@@ -209,7 +209,7 @@ class Solver:
                 yield from guarded(functools.partial(kind.puzzles_in, source, on_fault, len(sources) > 1), source)
 
     def _answers(
-        self, kind: Format, puzzles: Iterator[Puzzle], watch: Callable[[Glimpse], object] | None
+        self, kind: Format, puzzles: Iterator[Puzzle], watch: Callable[[Progress], object] | None
     ) -> Iterator[Answer]:
         failures: list[Exception] = []
         answered = self.world.shared(functools.partial(self._answered, kind, watch), self._batches(puzzles, failures))
@@ -240,7 +240,7 @@ class Solver:
             yield batch
 
     def _answered(
-        self, kind: Format, watch: Callable[[Glimpse], object] | None, batches: Iterator[Batch]
+        self, kind: Format, watch: Callable[[Progress], object] | None, batches: Iterator[Batch]
     ) -> Iterator[list[Answer]]:
         """Only the puzzles that are worth solving reach the model."""
         unanswered, hints = deque[Batch](), Hints(kind.read, watch, kind.checks_puzzles)

@@ -56,8 +56,10 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("hopper"):
         from path_fast.kernels import hopper
 
-        if obstacle := hopper.obstacle(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")):
-            pytest.skip(obstacle)
+        if cause := hopper.why_unsupported(
+            torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+        ):
+            pytest.skip(cause)
 
 
 def pytest_runtest_teardown():

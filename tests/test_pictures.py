@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 import torch
-from miniature import miniature
 from PIL import Image, ImageOps
+from small_model import small_model
 
 from path_fast.sampling.inputs import puzzles_for
 from path_fast.tasks import sudoku
@@ -50,7 +50,7 @@ SAVED = {
 def test_as_it_looks(tmp_path, name):
     SAVED[name](file := tmp_path / name)
     with Image.open(file) as picture:
-        in_a_pipeline = puzzles_for(miniature(image_size=144).steering, picture)
+        in_a_pipeline = puzzles_for(small_model(image_size=144).steering, picture)
     assert np.array_equal(open_picture(file, name).convert("L"), GREY)
     for read in (in_a_pipeline, sudoku.read_picture(file)):
         assert np.array_equal(to_picture(read[0]), GREY)
@@ -58,7 +58,7 @@ def test_as_it_looks(tmp_path, name):
 
 def test_dark_ink_on_nothing_lies_on_white():
     ink = Image.fromarray(np.dstack([GREY & 0, GREY]))
-    assert np.array_equal(to_picture(puzzles_for(miniature(image_size=144).steering, ink)[0]), 255 - GREY)
+    assert np.array_equal(to_picture(puzzles_for(small_model(image_size=144).steering, ink)[0]), 255 - GREY)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -136,8 +136,8 @@ def main() -> None:
         rows = [{"measured": f"{kept['device']}; path_fast {kept['path_fast']}"} | row for row in kept["trials"]]
 
     def outcome(trial: Trial) -> Tensor | None:
-        marks = [row["marks"] for row in rows if (row["puzzles"], row["trial"]) == (trial.puzzles, trial.name)]
-        return torch.tensor([mark == "1" for mark in marks[0]]) if marks else None
+        scores = [row["marks"] for row in rows if (row["puzzles"], row["trial"]) == (trial.puzzles, trial.name)]
+        return torch.tensor([mark == "1" for mark in scores[0]]) if scores else None
 
     for trial, control in gpu_trials() if torch.cuda.is_available() else cpu_trials():
         if outcome(trial) is not None or trial.puzzles not in (args.only or [trial.puzzles]):

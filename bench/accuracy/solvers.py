@@ -46,9 +46,9 @@ def measure(exam: Exam, answer: Answerer, count: int) -> dict[str, Any]:
     if ON_GPU:
         evaluate(exam, answer, min(count, BATCH), BATCH)  # compiles and captures
     began = time.perf_counter()
-    marks = summarise(evaluate(exam, answer, count, BATCH))
+    scores = summarise(evaluate(exam, answer, count, BATCH))
     row = {
-        name: [round(value, 4) for value in marks[name]] for name in ("puzzle_accuracy", "cell_accuracy", "violations")
+        name: [round(value, 4) for value in scores[name]] for name in ("puzzle_accuracy", "cell_accuracy", "violations")
     }
     return row | {"ms_per_puzzle": float(f"{1e3 * (time.perf_counter() - began) / count:.3g}")}
 

@@ -37,7 +37,7 @@ def write_pairs(folder: Path) -> None:
         ImageOps.invert(puzzle).save(folder / f"{number}_solution.png")
 
 
-def marks_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, Tensor], Tensor]:
+def scores_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, Tensor], Tensor]:
     batches = []
 
     def noting(*given: object) -> Tensor:
@@ -47,8 +47,8 @@ def marks_and_pictures(exam: Exam, answer: Any, count: int) -> tuple[dict[str, T
     evaluate(exam, Answerer(noting), count, SHOWN)
     errors = torch.cat(batches) - (1 - torch.stack([*map(exam.puzzle, range(count))]))
     squares = F.adaptive_avg_pool2d(errors, 2).abs().amax(1).flatten(1) < TOLERANCE
-    marks = {"puzzle_accuracy": squares.all(1), "square_accuracy": squares.float().mean(1)}
-    return marks | {"pixel_error": errors.abs().mean((1, 2, 3))}, batches[0]
+    scores = {"puzzle_accuracy": squares.all(1), "square_accuracy": squares.float().mean(1)}
+    return scores | {"pixel_error": errors.abs().mean((1, 2, 3))}, batches[0]
 
 
 def main() -> None:
@@ -68,8 +68,8 @@ def main() -> None:
     strips = [torch.stack([*map(exam.puzzle, range(SHOWN))])]
     for name in ("steered", "unsteered"):
         answer = trained.recipe.model.answerer(network, trained.recipe.effort, default_dtype(device, network))
-        marks, pictures = marks_and_pictures(exam, answer, args.puzzles)
-        rows.append({"painter": name, **reported(marks)})
+        scores, pictures = scores_and_pictures(exam, answer, args.puzzles)
+        rows.append({"painter": name, **reported(scores)})
         strips.append(pictures)
         adapter = network.steering.adapter
         for weight in (*adapter.zero_convs.parameters(), *adapter.timestep_mlp.mix.parameters()):

@@ -43,7 +43,7 @@ def test_breadth_curve(benchmark, pytestconfig, sweep, depth, breadth):
     if ON_GPU:
         evaluate(exam, answer, batch, batch)  # captures the graphs
     benchmark.group = "depth × breadth"
-    marks = summarise(benchmark.pedantic(evaluate, (exam, answer, count, batch)))
+    scores = summarise(benchmark.pedantic(evaluate, (exam, answer, count, batch)))
     if not benchmark.disabled:
         row = {
             "depth": depth,
@@ -51,6 +51,6 @@ def test_breadth_curve(benchmark, pytestconfig, sweep, depth, breadth):
             "ms_per_puzzle": round(1e3 * benchmark.stats.stats.median / count, 2),
         }
         for name, mark in (("convergence", "puzzle_accuracy"), ("vote", "voted_accuracy"), ("rule_check", CHECKED)):
-            row[name] = [round(value, 4) for value in marks.get(mark, marks["puzzle_accuracy"])]
+            row[name] = [round(value, 4) for value in scores.get(mark, scores["puzzle_accuracy"])]
         benchmark.extra_info.update(row)
         rows.append(row)

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from path_fast import PaThPipeline, Schedule, reference
 from path_fast.engine.backends.gpu.graphs import capture_stream
-from path_fast.engine.canvas import Canvas
+from path_fast.engine.denoiser import Denoiser
 from path_fast.engine.devices import default_device
 from path_fast.reference import painter, sampler
 from path_fast.sampling.denoise import denoise
@@ -88,12 +88,12 @@ class PaperSolver:
         return sampler.sample(*models, puzzles, x_t, schedule.thinks, schedule.carry)
 
 
-class BaselineCanvas(Canvas):
+class BaselineDenoiser(Denoiser):
     def __init__(self, pipe: PaThPipeline, pool: Any) -> None:
         super().__init__(*_channels_last(pipe))
         self._encode = Graphed(compiled(self.encoder), pool)
         self._adapt = [Graphed(compiled(self.adapter)) for _ in range(2)]  # controls outlive replays: a pool each
-        self._paint = Graphed(functools.partial(compiled(Canvas.paint), self), pool)
+        self._paint = Graphed(functools.partial(compiled(Denoiser.paint), self), pool)
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         return self._encode(puzzle, x_t, t)
@@ -111,11 +111,11 @@ class SavingSolver:
     def __init__(self, pipe: PaThPipeline) -> None:
         pool = torch.cuda.graph_pool_handle()
         self.scheduler = pipe.scheduler
-        self.canvas, self.think = BaselineCanvas(pipe, pool), baseline_thinker(pipe.thinker, pool)
+        self.denoiser, self.think = BaselineDenoiser(pipe, pool), baseline_thinker(pipe.thinker, pool)
 
     def __call__(self, puzzles: Tensor, x_t: Tensor, schedule: Schedule) -> Tensor:
         self.scheduler.set_timesteps(schedule.steps)
         (steered,) = on_schedule(self.think, [Job(puzzles, x_t, None)], schedule, guided=True)
-        for picture in denoise(self.canvas, steered.steer, self.scheduler, x_t, 2.0, None):
+        for picture in denoise(self.denoiser, steered.steer, self.scheduler, x_t, 2.0, None):
             x_t = picture
         return x_t.clamp(0, 1)

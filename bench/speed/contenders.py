@@ -12,7 +12,7 @@ def on_gpu(*values: object) -> object:
 
 
 def skip_without_fp8() -> None:
-    if cause := BACKENDS["cuda"].obstacle(Request("think", Options("cuda"), default_device(), torch.bfloat16)):
+    if cause := BACKENDS["cuda"].why_unsupported(Request("think", Options("cuda"), default_device(), torch.bfloat16)):
         pytest.skip(f"FP8 needs the CUDA kernels: {cause}")
 
 

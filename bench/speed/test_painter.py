@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from bench.speed.baselines import BaselineCanvas, PaperSolver
+from bench.speed.baselines import BaselineDenoiser, PaperSolver
 from bench.speed.contenders import CONTENDERS, OURS, SAVINGS
-from path_fast.engine.canvas import GUIDED, NULL
+from path_fast.engine.denoiser import GUIDED, NULL
 from path_fast.sampling.flops import count_parts
 
 pytestmark = pytest.mark.gpu
@@ -25,14 +25,14 @@ def test_painter_step(measure, held, pipe, contender, batch):
             return [paint(logits, x_t, t).float() for _ in (GUIDED, NULL)]
     else:
         if contender == SAVINGS:
-            canvas = BaselineCanvas(pipe, pool=None)
+            denoiser = BaselineDenoiser(pipe, pool=None)
         else:
-            canvas = held.enter_context(pipe.run_on(OURS[contender])._canvas(batch))
+            denoiser = held.enter_context(pipe.run_on(OURS[contender])._denoiser(batch))
         flops = (batch + 1) * parts.adapter + batch * (parts.descend + 2 * parts.ascend)
 
         def step():
-            canvas.steer(GUIDED, logits)
-            canvas.steer(NULL, logits[:1])
-            return [picture.float() for picture in canvas.paint(x_t, t)]
+            denoiser.steer(GUIDED, logits)
+            denoiser.steer(NULL, logits[:1])
+            return [picture.float() for picture in denoiser.paint(x_t, t)]
 
     measure(f"Painter step, {batch}", contender, step, flops, rounds=3 if contender == "eager" else 10)

@@ -16,7 +16,7 @@ double peak_rate([[maybe_unused]] const Host& host) {
     using Sum = std::conditional_t<std::is_same_v<Precision, Int8>, Ints, Floats>;
     constexpr int kSums = kTileRows * kTileVectors, kSteps = 1 << 14, kTasksAThread = 128;
     const int tasks = kTasksAThread * host.threads;
-    const auto start = Crew::Clock::now();
+    const auto start = Workers::Clock::now();
     run_together(host, [&](Team& team) {
       team.for_each(kNested, tasks, [](int) {
         Sum sums[kSums] = {};
@@ -30,7 +30,7 @@ double peak_rate([[maybe_unused]] const Host& host) {
         UNROLLED for (int i = 0; i < kSums; ++i) pin(sums[i]);
       });
     });
-    const double seconds = std::chrono::duration<double>(Crew::Clock::now() - start).count();
+    const double seconds = std::chrono::duration<double>(Workers::Clock::now() - start).count();
     return 2.0 * tasks * kSteps * kSums * kLanes * Precision::kPerWord / seconds;
   }
 }

@@ -8,9 +8,9 @@
 
 #include <type_traits>
 
-#include "crew.h"
 #include "matrix.h"
 #include "split.h"
+#include "workers.h"
 
 // How many of its tasks have been taken. Only a thief makes this line of memory leave its core.
 class alignas(128) Seat {
@@ -43,15 +43,15 @@ class Team {
  public:
   static constexpr int kNone = Seat::kNone;
 
-  Team(Crew& crew, int thread, Progress* shared = nullptr)
+  Team(Workers& workers, int thread, Progress* shared = nullptr)
       : thread(thread),
         seats(shared ? shared->seat_count : 1),
-        crew_(crew),
+        workers_(workers),
         shared_(shared),
         seat_(shared ? shared->members++ % seats : 0) {}
 
-  Team alone() const { return Team(crew_, thread); }
-  bool cancelled() const { return crew_.cancelled(); }
+  Team alone() const { return Team(workers_, thread); }
+  bool cancelled() const { return workers_.cancelled(); }
   int parts_for(int count, int least, int most) const { return Split::parts_for(seats, count, least, most); }
 
   // One phase, of `work(task)`. Given as `work(task, next)`, it also learns which task this thread is likely to do
@@ -70,25 +70,25 @@ class Team {
     run_phase(stage, tasks, Call::task, &work);
   }
 
-  const int thread;  // its number in the crew, for finding its scratch memory
+  const int thread;  // its number among the workers, for finding its scratch memory
   const int seats;
 
  private:
-  using Clock = Crew::Clock;
+  using Clock = Workers::Clock;
   using Task = void (*)(void* work, int task, int next);
 
   void run_phase(Stage stage, int tasks, Task task, void* work) {
-    const bool is_timed = crew_.host.nanoseconds && stage != kNested;
+    const bool is_timed = workers_.host.nanoseconds && stage != kNested;
     const Clock::time_point start = is_timed ? Clock::now() : Clock::time_point{};
     if (shared_) take_shared(tasks, task, work);
     for (int i = 0; !shared_ && i < tasks && !cancelled(); ++i) task(work, i, i + 1 < tasks ? i + 1 : kNone);
     if (is_timed) {
       const int64_t elapsed = std::chrono::nanoseconds(Clock::now() - start).count();
-      __atomic_fetch_add(crew_.host.nanoseconds + stage, elapsed, __ATOMIC_RELAXED);
+      __atomic_fetch_add(workers_.host.nanoseconds + stage, elapsed, __ATOMIC_RELAXED);
     }
     passed_ += tasks;
-    crew_.poll();
-    if (shared_) crew_.wait_until([&] { return is_done(passed_); });
+    workers_.poll();
+    if (shared_) workers_.wait_until([&] { return is_done(passed_); });
   }
 
   bool is_done(int64_t tasks) const { return shared_->done.load(std::memory_order_acquire) >= tasks; }
@@ -100,7 +100,7 @@ class Team {
       int finished = 0;
       for (int i; !cancelled() && (i = shared_->seats[seat].take(share, passed_)) != kNone; ++finished) {
         task(work, i, i + 1 < share.end ? i + 1 : kNone);
-        if (crew_.host.trace) note(*crew_.host.trace);
+        if (workers_.host.trace) note(*workers_.host.trace);
       }
       if (finished) shared_->done += finished;
     }
@@ -113,11 +113,11 @@ class Team {
     if (trace.count++ < trace.room) trace.tasks[trace.count - 1] = {trace.regions, shared_->job, passed_, seats, time};
   }
 
-  Crew& crew_;
+  Workers& workers_;
   Progress* shared_;
   const int seat_;
   int64_t passed_ = 0;
-  Clock::time_point noted_ = crew_.host.trace ? Clock::now() : Clock::time_point{};
+  Clock::time_point noted_ = workers_.host.trace ? Clock::now() : Clock::time_point{};
 };
 
 // Runs independent jobs, `work(team, job, slot)`. A job has a slot of memory to itself, and no two run in one at once.
@@ -135,23 +135,23 @@ Status run_jobs(const Host& host, const Split& split, Work work) {
   for (std::atomic<int>& job : running) job = kNotYet;
   std::atomic<int> started{0}, finished{0};
   std::atomic<unsigned> helpers{0};
-  Crew crew(host);
-  return crew.run(split.threads, [&](int thread) {
+  Workers workers(host);
+  return workers.run(split.threads, [&](int thread) {
     const auto join = [&](int job, int slot) {
-      Team team(crew, thread, &progress[job]);
+      Team team(workers, thread, &progress[job]);
       work(team, job, slot);
     };
     if (thread < split.slots) {
-      for (int job; !crew.cancelled() && (job = started++) < split.jobs; ++finished) {
+      for (int job; !workers.cancelled() && (job = started++) < split.jobs; ++finished) {
         running[thread] = job;
         join(job, thread);
       }
       running[thread] = Team::kNone;
     }
-    crew.wait_until([&] {
+    workers.wait_until([&] {
       // The next one in turn that is running, so that helpers spread evenly.
       const int slot = helpers++ % split.slots;
-      crew.wait_until([&] { return running[slot] != kNotYet || finished == split.jobs; });
+      workers.wait_until([&] { return running[slot] != kNotYet || finished == split.jobs; });
       if (const int job = running[slot]; job >= 0) join(job, slot);
       return finished == split.jobs;
     });

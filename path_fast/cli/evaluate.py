@@ -36,7 +36,7 @@ def evaluate(
     breadth: Annotated[int | None, typer.Option(min=1, help="Starts for each puzzle. [default: the recipe's]")] = None,
     choose: Annotated[Choice | None, typer.Option(help="Which start answers. [default: convergence]")] = None,
     check: Annotated[bool, typer.Option("--check", help="Also report, apart, a rule check's choice of start.")] = False,
-    tries: Annotated[int, typer.Option(min=1, help="Also mark so many answers a puzzle, as in exact@5.")] = 1,
+    tries: Annotated[int, typer.Option(min=1, help="Also score so many answers a puzzle, as in exact@5.")] = 1,
     profiles: Annotated[bool, typer.Option("--profiles", help="Also print accuracy by cell, or by step.")] = False,
     card: Annotated[bool, typer.Option("--card", help="Add the result to the model's README.")] = False,
     out: Annotated[Path | None, typer.Option(help="A folder for ARC-AGI's predictions and submission.")] = None,

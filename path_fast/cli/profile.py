@@ -14,7 +14,7 @@ from tabulate import tabulate
 from .._files import check_target, writing
 from .._shipped import PAPER_SIZE
 from ..diagnostics import kernel_table
-from ..engine.canvas import GUIDED, NULL
+from ..engine.denoiser import GUIDED, NULL
 from ..interop import TRM
 from ..kernels import ledger
 from . import loading, options
@@ -123,11 +123,11 @@ def _workload(pipe: "PaThPipeline", work: str, batch: int, n_sup: int) -> Callab
     pipe.set_progress_bar_config(disable=True)
 
     def paint() -> None:
-        with pipe._canvas(batch) as canvas:
-            canvas.encode(pictures, pictures, t)
-            canvas.steer(GUIDED, logits)
-            canvas.steer(NULL, logits[:1])
-            canvas.predict(pictures, t)
+        with pipe._denoiser(batch) as denoiser:
+            denoiser.encode(pictures, pictures, t)
+            denoiser.steer(GUIDED, logits)
+            denoiser.steer(NULL, logits[:1])
+            denoiser.predict(pictures, t)
 
     if work == "think":
         return lambda: pipe.thinker(c, n_sup=n_sup)

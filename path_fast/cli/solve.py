@@ -66,7 +66,7 @@ def solve(
     check: Annotated[bool, typer.Option("--check", help="Also report, apart, a start that obeys the rules.")] = False,
     animate: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.gif", help="Film the first puzzle, with the Thinker's beliefs and guesses."),
+        typer.Option(metavar="FILE.gif", help="Animate the first puzzle, with the Thinker's beliefs and guesses."),
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -86,13 +86,13 @@ def solve(
             {"out": out, **effort, "animate": animate} | {"schedule": None if schedule == "search" else schedule},
         )
         with options.refusing(ValueError, OSError, about="--animate"):
-            _check_film(solver, animate, schedule, overwrite)
+            _check_animation(solver, animate, schedule, overwrite)
 
         faults, started = list[str](), time.perf_counter()
         answers = solver.answer(itertools.islice(solver.read(*sources, on_fault=faults.append), limit))
         if world.leads:
-            filmed = answers if animate is None else _filming(solver, answers, animate)
-            _print(solver, filmed, as_json, check, out, started)
+            animated = answers if animate is None else _animating(solver, answers, animate)
+            _print(solver, animated, as_json, check, out, started)
         else:
             deque(answers, maxlen=0)  # it does its share, and leaves the talking to the first
     if faults and world.leads:
@@ -127,19 +127,19 @@ def _print(
         typer.echo(f"drawn onto the photo: {place}" if out else "--out DIR draws it onto the photo", err=True)
 
 
-def _filming(solver: Solver, answers: Iterator[Any], path: Path | None) -> Iterator[Any]:
-    """The first puzzle that reaches the model is solved once more, for the film."""
-    from ..diagnostics.animation import film, write_gif
+def _animating(solver: Solver, answers: Iterator[Any], path: Path | None) -> Iterator[Any]:
+    """The first puzzle that reaches the model is solved once more, for the animation."""
+    from ..diagnostics.animation import frames_of, write_gif
 
     for answer in answers:
         if path is not None and answer.puzzle.is_worth_solving:
-            frames = film(solver.prepare().answerers[0], *solver.shown([answer.puzzle]))
+            frames = frames_of(solver.prepare().answerers[0], *solver.shown([answer.puzzle]))
             with options.refusing(OSError, about="--animate"):
                 write_gif(frames, answer.clues, path)
             path = None
         yield answer
     if path is not None:
-        typer.echo("--animate: no puzzle reached the model, so nothing was filmed", err=True)
+        typer.echo("--animate: no puzzle reached the model, so nothing was animated", err=True)
 
 
 def _check_sources(sources: Sequence[str], processes: int) -> None:
@@ -160,7 +160,7 @@ def _check_model(solver: Solver, for_painters: dict[str, Any]) -> None:
         raise ValueError(f"--animate is for a PaTh, and this is {recipe.name}")
 
 
-def _check_film(solver: Solver, path: Path | None, schedule: str | None, overwrite: bool) -> None:
+def _check_animation(solver: Solver, path: Path | None, schedule: str | None, overwrite: bool) -> None:
     if path is None:
         return
     if path.suffix.lower() != ".gif" or path.is_dir():
@@ -168,7 +168,7 @@ def _check_film(solver: Solver, path: Path | None, schedule: str | None, overwri
     if solver.effort.breadth > 1 or schedule == "adaptive":
         raise ValueError("it follows one start, on a fixed schedule or in a search: no --breadth, and not adaptive")
     if getattr(solver.task, "layout", None) != sudoku.Sudoku().layout:
-        raise ValueError("it films 9 × 9 puzzles of 144 pixels")
+        raise ValueError("it animates 9 × 9 puzzles of 144 pixels")
     check_target(path, overwrite)
 
 

@@ -36,7 +36,8 @@ def tune(
     device: options.Device = None,
     dtype: options.Dtype = None,
     backend: Annotated[
-        Literal["auto", "triton"], typer.Option(help="On a CPU, triton rehearses a GPU's run in Triton's interpreter.")
+        Literal["auto", "triton"],
+        typer.Option(help="On a CPU, triton makes a dry run of a GPU in Triton's interpreter."),
     ] = "auto",
 ) -> None:
     """Check every kernel against PyTorch, time the candidates, and keep the winners for this machine.

@@ -93,9 +93,9 @@ class Solving(Subject):
             answerer.thinker.h_cycles, answerer.thinker.l_cycles = point.cycles
         with solver._own_randomness():
             evaluate(self.exam, answerer, 1, 1, solver.seed)
-            marks = evaluate(self.exam, metered := _Metered(answerer), self.count, self.solver.batch, solver.seed)
+            scores = evaluate(self.exam, metered := _Metered(answerer), self.count, self.solver.batch, solver.seed)
             flops = self._flops(answerer, metered.supervision_steps / self.count, solver.effort.guidance != 1)
-        return Outcome(estimate(marks["puzzle_accuracy"].bool()), flops, metered.seconds / self.count)
+        return Outcome(estimate(scores["puzzle_accuracy"].bool()), flops, metered.seconds / self.count)
 
     def _flops(self, answerer: Answerer, supervision_steps: float, guided: bool) -> float | None:
         if isinstance(answerer, Painting):
@@ -134,7 +134,7 @@ class OnDataSet(Subject):
 
 
 class _Metered(Answerer):
-    """Counts the time that another spends on answering, without that of drawing puzzles and marking answers."""
+    """Counts the time that another spends on answering, without that of drawing puzzles and scoring answers."""
 
     def __init__(self, answerer: Answerer) -> None:
         self.answerer, self.seconds, self.supervision_steps = answerer, 0.0, 0

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..diagnostics.animation import TINTS, Frame, belief_picture, tints_of
 from ..sampling.flops import count_parts
-from ..search import Glimpse
+from ..search import Progress
 from ..solver import Solver, load
 from ..tasks import sudoku
 from ..tasks._images import to_picture
@@ -25,7 +25,7 @@ from ..tasks.sudoku.verdict import verdict_on
 from .jobs import Event, Tell
 
 SIDE, PHOTO_SIDE = 432, 900  # pixels
-GLIMPSE_SECONDS = 0.3  # of thinking between two pictures of the belief
+REDRAW_SECONDS = 0.3  # of thinking between two pictures of the belief
 
 
 class Given(NamedTuple):
@@ -77,11 +77,11 @@ class Show:
         puzzle, (picture, _) = given.puzzle, self.solver.shown([given.puzzle])
         latest, shown_at = None, 0.0
 
-        def watch(seen: Glimpse) -> None:
+        def watch(seen: Progress) -> None:
             nonlocal latest, shown_at
             latest = seen
             tell(None)
-            if time.perf_counter() - shown_at > GLIMPSE_SECONDS:
+            if time.perf_counter() - shown_at > REDRAW_SECONDS:
                 status = f"Thinking: {_counted(seen.steps, seen.guesses)} so far."
                 tell({"status": status, "belief": self._belief(seen, puzzle.clues, picture)})
                 shown_at = time.perf_counter()
@@ -92,10 +92,10 @@ class Show:
         event = {"status": f"{'Solved' if answer.solved else 'Not solved'}{effort}. {_sentence(answer.verdict.reason)}"}
         tell(event | {"answered": True} | ({} if latest is None else self._shown(answer, latest, picture)))
         if latest:
-            time.sleep(GLIMPSE_SECONDS)  # for the page to finish drawing, which takes the same cores
+            time.sleep(REDRAW_SECONDS)  # for the page to finish drawing, which takes the same cores
             tell({"costs": self._costs(puzzle, budget, lambda _: tell(None))})
 
-    def _shown(self, answer: Any, latest: Glimpse, picture: Tensor) -> Event:
+    def _shown(self, answer: Any, latest: Progress, picture: Tensor) -> Event:
         """A grid that breaks a rule is not offered as a solution."""
         shown: Event = {"belief": self._belief(latest, answer.clues, picture)}
         if sudoku.is_solved(answer.clues[None], answer.grid[None]):
@@ -103,7 +103,7 @@ class Show:
             shown |= {"photo": answer.puzzle.photo and _photo_url(answer.picture)}
         return shown
 
-    def _costs(self, puzzle: Puzzle, budget: int, watch: Callable[[Glimpse], None]) -> str:
+    def _costs(self, puzzle: Puzzle, budget: int, watch: Callable[[Progress], None]) -> str:
         (own, ours), (theirs, plain) = (_timed(each, puzzle, budget, watch) for each in (self.solver, self.plain))
         parts = self.parts
         flops = parts.encoder + own.cost.flops + parts.adapter + parts.descend + parts.ascend
@@ -112,7 +112,7 @@ class Show:
             f"{own.cost.steps} steps, and plain PyTorch {plain:.3f} s for {theirs.cost.steps}."
         )
 
-    def _belief(self, seen: Glimpse, clues: Tensor, picture: Tensor) -> str:
+    def _belief(self, seen: Progress, clues: Tensor, picture: Tensor) -> str:
         belief = belief_picture(self.pipe, seen.logits, picture[0])
         tints = tints_of([Frame(belief, belief, 0, 0, seen.guessed)], clues > 0)[0].view(9, 9).numpy()
         colours = np.array([*TINTS.values()])[tints].repeat(SIDE // 9, 0).repeat(SIDE // 9, 1)
@@ -120,7 +120,7 @@ class Show:
         return _url(Image.fromarray(tinted.astype(np.uint8)), "JPEG")
 
 
-def _timed(solver: Solver, puzzle: Puzzle, budget: int, watch: Callable[[Glimpse], None]) -> tuple[Any, float]:
+def _timed(solver: Solver, puzzle: Puzzle, budget: int, watch: Callable[[Progress], None]) -> tuple[Any, float]:
     solver, began = solver.using(n_sup=budget).prepare(), time.perf_counter()
     return next(solver.answer([puzzle], watch)), time.perf_counter() - began
 

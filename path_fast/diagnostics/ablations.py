@@ -46,5 +46,5 @@ def stop(subject: Subject, test_set: TestSet) -> Iterator[Row]:
 
 
 def _solved(subject: Subject, test_set: TestSet, schedule: Schedule) -> Tensor:
-    marks = (test_set.exam.mark(n, subject.solve(test_set, n, schedule=schedule)) for n in test_set.batches())
-    return torch.cat([each["puzzle_accuracy"] for each in marks])
+    scores = (test_set.exam.mark(n, subject.solve(test_set, n, schedule=schedule)) for n in test_set.batches())
+    return torch.cat([each["puzzle_accuracy"] for each in scores])

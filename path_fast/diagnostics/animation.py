@@ -13,11 +13,11 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from .._files import writing
-from ..engine.canvas import GUIDED
+from ..engine.denoiser import GUIDED
 from ..evaluation import Hints
 from ..sampling import Schedule, Search
 from ..sampling.thinking import stepwise
-from ..search import Glimpse
+from ..search import Progress
 from ..tasks import sudoku
 
 _ZOOM, _MARGIN, _CAPTION = 2, 8, 24  # the last two in pixels
@@ -43,9 +43,9 @@ def belief_picture(pipe: Any, logits: Tensor, puzzle: Tensor) -> Tensor:
     t = torch.tensor([int(_BELIEF_AT * len(pipe.scheduler))], device=pipe.device)
     noise = torch.randn(1, *pipe.steering.picture_shape, generator=torch.Generator().manual_seed(0))
     logits = logits.to(pipe.thinker.lm_head.weight)
-    with pipe._canvas(1, graphs=False) as canvas:
-        canvas.steer(GUIDED, canvas.adapter.cue(logits[None], puzzle[None].to(logits)))
-        return _shown(pipe, canvas.predict(noise.to(logits), t)[0])
+    with pipe._denoiser(1, graphs=False) as denoiser:
+        denoiser.steer(GUIDED, denoiser.adapter.cue(logits[None], puzzle[None].to(logits)))
+        return _shown(pipe, denoiser.predict(noise.to(logits), t)[0])
 
 
 def _shown(pipe: Any, pictures: Tensor) -> Tensor:
@@ -53,11 +53,11 @@ def _shown(pipe: Any, pictures: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def film(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
+def frames_of(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
     """The first puzzle's frames: each step of its first think, then of painting. An adaptive schedule gives way."""
     pipe, schedule, effort = answerer.pipe, answerer.schedule, answerer.effort
     if isinstance(schedule, Search):
-        return _film_search(answerer, puzzles, generator)
+        return _search_frames(answerer, puzzles, generator)
     if not isinstance(schedule, Schedule):
         schedule = pipe.make_schedule(None, effort.steps, effort.n_sup, fixed=True)
     logits: list[Tensor] = []
@@ -76,9 +76,9 @@ def film(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
     return frames
 
 
-def _film_search(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
+def _search_frames(answerer: Any, puzzles: Tensor, generator: Any) -> list[Frame]:
     """A long search shows its start, its end and an even sample between. The picture is the puzzle until the end."""
-    pipe, schedule, seen = answerer.pipe, answerer.schedule, list[Glimpse]()
+    pipe, schedule, seen = answerer.pipe, answerer.schedule, list[Progress]()
     (out,) = answerer.stream([(puzzles, generator)], Hints(sudoku.load_judge().read, seen.append, solvable=True))
     third, last = _MOST_SEARCH_FRAMES // 3, len(seen) - 1
     sample = {*range(third), *(last * n // third for n in range(third)), *range(last - third + 1, last + 1)}

@@ -41,7 +41,7 @@ def probe(subject: Subject, test_set: TestSet) -> Iterator[Row]:
         readings.clear()
         painted, blank = read(subject.solve(test_set, numbers, think=think)), grids[numbers, :1] == 0
         right = [((each == painted[:, None]) & blank).sum(2) / blank.sum(2) for each in readings]
-        broken = [[task.marks(grids[numbers], one)["violations"] for one in each.unbind(1)] for each in readings]
+        broken = [[task.scores(grids[numbers], one)["violations"] for one in each.unbind(1)] for each in readings]
         return [(shares, torch.stack(counts, dim=1)) for shares, counts in zip(right, broken, strict=True)]
 
     steps, a_step = [step for step, n in enumerate(subject.schedule.thinks) if n], thinker.h_cycles * thinker.l_cycles

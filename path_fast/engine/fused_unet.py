@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..kernels.pictures import Features, Joined, Shortcut
 from ..reference.adapter import Controls
 from ..reference.painter import embed_time
-from .painter_limits import Limits, obstacle
+from .painter_limits import Limits, why_unsupported
 from .ranges import span
 
 
@@ -101,13 +101,13 @@ class FusedUNet:
         """`x_t` is (batch, channels, height, width), on a GPU contiguous. The batch shares the (1,) step `t`."""
         unet, limits = self.unet, self.limits
         time = t if isinstance(t, Time) else Time.at(unet, t)
-        if obstacle(unet.conv_in, limits, is_first=True):
+        if why_unsupported(unet.conv_in, limits, is_first=True):
             h = self._measured(channels_last(unet.conv_in(x_t)))
         else:
             h = self.kernels.first_conv(unet.conv_in, x_t)
         skips = [h.values]
         for block in unet.down_blocks:
-            if obstacle(block, limits):
+            if why_unsupported(block, limits):
                 skips += map(channels_last, block(hidden_states=self._for_a_module(h.values), temb=time.embedding)[1])
                 h = self._measured(skips[-1])
                 continue
@@ -117,7 +117,7 @@ class FusedUNet:
             for layer in block.downsamplers or ():
                 h = self.kernels.conv(layer.conv, Joined(h.values))
                 skips.append(h.values)
-        if obstacle(unet.mid_block, limits):
+        if why_unsupported(unet.mid_block, limits):
             return Trunk(skips, channels_last(unet.mid_block(self._for_a_module(h.values), time.embedding)), time)
         h = self.resnet(unet.mid_block.resnets[0], time, h)
         if (layer := unet.mid_block.attentions[0]) is not None:
@@ -134,7 +134,7 @@ class FusedUNet:
             h = self._measured(trunk.mid + (controls.mid + mid_shift))
         for block in unet.up_blocks:
             taken = [steered_skips.pop() for _ in block.resnets]
-            if obstacle(block, self.limits, (h.values.shape[3], *(skip.shape[3] for skip, _ in taken))):
+            if why_unsupported(block, self.limits, (h.values.shape[3], *(skip.shape[3] for skip, _ in taken))):
                 skips = tuple(self._for_a_module(skip + control) for skip, control in reversed(taken))
                 h = self._measured(channels_last(block(self._for_a_module(h.values), skips, trunk.time.embedding)))
                 continue
@@ -142,7 +142,7 @@ class FusedUNet:
                 h = self.resnet(layer, trunk.time, h, skip, control)
             for layer in block.upsamplers or ():
                 h = kernels.conv(layer.conv, Joined(h.values), upsample=True)
-        if obstacle(unet.conv_out, self.limits):
+        if why_unsupported(unet.conv_out, self.limits):
             return unet.conv_out(unet.conv_act(unet.conv_norm_out(self._for_a_module(h.values))))
         affine = normalizer(kernels, unet.conv_norm_out, h)
         return channels_first(kernels.conv(unet.conv_out, Joined(h.values), affine).values)

@@ -9,7 +9,7 @@ from ..reference import Adapter, Encoder
 from ..reference.code_encoder import CodeEncoder
 from ..reference.painter import is_conditional
 from .bypass import bypassed
-from .canvas import PARTS, Canvas
+from .denoiser import PARTS, Denoiser
 
 
 class Limits(NamedTuple):
@@ -34,15 +34,15 @@ _STOCK = {
 }
 
 
-def unsupported(canvas: Canvas) -> str | None:
+def unsupported(denoiser: Denoiser) -> str | None:
     """Why no part at all is fused."""
-    if not isinstance(canvas.adapter, Adapter):
-        return f"there are no kernels for a {type(canvas.adapter).__name__}"
-    unet, config = canvas.unet, canvas.unet.config
+    if not isinstance(denoiser.adapter, Adapter):
+        return f"there are no kernels for a {type(denoiser.adapter).__name__}"
+    unet, config = denoiser.unet, denoiser.unet.config
     if is_conditional(unet):
         return "a UNet2DConditionModel runs whole, through its own forward"
-    if not isinstance(canvas.encoder, Encoder | CodeEncoder):
-        return f"there are no kernels for a {type(canvas.encoder).__name__}"
+    if not isinstance(denoiser.encoder, Encoder | CodeEncoder):
+        return f"there are no kernels for a {type(denoiser.encoder).__name__}"
     for name, value in _STOCK.items():
         if config[name] != value:
             return f"the fused Painter needs {name}={value!r}, not {config[name]!r}"
@@ -50,9 +50,9 @@ def unsupported(canvas: Canvas) -> str | None:
         return "the fused Painter takes neither class labels nor Skip blocks"
     if config.in_channels != config.out_channels:
         return "the fused Painter needs as many channels out as in"
-    if canvas.adapter.training or unet.training:
+    if denoiser.adapter.training or unet.training:
         return "the fused Painter and adapter are for eval mode"
-    parts = zip(PARTS, (canvas.encoder, canvas.adapter, unet), strict=True)
+    parts = zip(PARTS, (denoiser.encoder, denoiser.adapter, unet), strict=True)
     return next(filter(None, (bypassed(part, name, _is_stock) for name, part in parts)), None)
 
 
@@ -64,45 +64,45 @@ def _is_stock(_: str, module: nn.Module) -> bool:
     return is_padded_plainly and all(type(kind).__module__.startswith(homes) for kind in kinds)
 
 
-def obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
-    """For every part, why it runs as it is, or None if it is fused. A canvas is looked at once."""
-    if limits not in canvas.obstacles:
-        canvas.obstacles[limits] = _find_obstacles(canvas, limits)
-    return canvas.obstacles[limits]
+def unfused_parts(denoiser: Denoiser, limits: Limits) -> dict[str, str | None]:
+    """For every part, why it runs as it is, or None if it is fused. A denoiser is looked at once."""
+    if limits not in denoiser.unfused:
+        denoiser.unfused[limits] = _find_unfused(denoiser, limits)
+    return denoiser.unfused[limits]
 
 
-def _find_obstacles(canvas: Canvas, limits: Limits) -> dict[str, str | None]:
-    if cause := unsupported(canvas):
+def _find_unfused(denoiser: Denoiser, limits: Limits) -> dict[str, str | None]:
+    if cause := unsupported(denoiser):
         return dict.fromkeys(PARTS, cause)
     found: dict[str, str | None] = {}
-    if isinstance(canvas.encoder, Encoder):  # a CodeEncoder has no limits on a CPU, and nothing to fuse on a GPU
-        layers: Any = canvas.encoder.pooled
+    if isinstance(denoiser.encoder, Encoder):  # a CodeEncoder has no limits on a CPU, and nothing to fuse on a GPU
+        layers: Any = denoiser.encoder.pooled
         others = [layer.out_channels for layer in layers if not limits.encoder_takes(layer.out_channels)]
         found["encoder"] = f"there are no kernels for a width of {others[0]}" if others else None
-        if canvas.unet.config.in_channels > 3:
+        if denoiser.unet.config.in_channels > 3:
             found["encoder"] = "the kernels take up to 3 picture channels"
     found["adapter"] = None
-    if canvas.adapter.code_channels > 32 or not all(map(limits.takes, canvas.unet.config.block_out_channels)):
+    if denoiser.adapter.code_channels > 32 or not all(map(limits.takes, denoiser.unet.config.block_out_channels)):
         found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
-    unet, widths = canvas.unet, list(canvas.unet.config.block_out_channels)
-    found["painter.conv_in"] = obstacle(unet.conv_in, limits, is_first=True)
+    unet, widths = denoiser.unet, list(denoiser.unet.config.block_out_channels)
+    found["painter.conv_in"] = why_unsupported(unet.conv_in, limits, is_first=True)
     for level, block in enumerate(unet.down_blocks):
-        found[f"painter.down_blocks.{level}"] = obstacle(block, limits)
-    found["painter.mid_block"] = obstacle(unet.mid_block, limits)
+        found[f"painter.down_blocks.{level}"] = why_unsupported(block, limits)
+    found["painter.mid_block"] = why_unsupported(unet.mid_block, limits)
     for index, (level, block) in enumerate(zip(reversed(range(len(widths))), unet.up_blocks, strict=True)):
-        found[f"painter.up_blocks.{index}"] = obstacle(block, limits, widths[max(0, level - 1) : level + 2])
-    found["painter.conv_out"] = obstacle(unet.conv_out, limits)
-    if canvas.adapter.patch > 1:  # these two are then wide convolutions, which any library has
+        found[f"painter.up_blocks.{index}"] = why_unsupported(block, limits, widths[max(0, level - 1) : level + 2])
+    found["painter.conv_out"] = why_unsupported(unet.conv_out, limits)
+    if denoiser.adapter.patch > 1:  # these two are then wide convolutions, which any library has
         found = {part: cause for part, cause in found.items() if not (cause and part.startswith("painter.conv_"))}
     return found
 
 
 def fuses_encoder(found: dict[str, str | None]) -> bool:
-    """`found` are a canvas's obstacles. They leave out an encoder that has nothing to fuse."""
+    """`found` are a denoiser's unfused parts. They leave out an encoder that has nothing to fuse."""
     return "encoder" in found and found["encoder"] is None
 
 
-def obstacle(part: Any, limits: Limits, joined: Iterable[int] = (), is_first: bool = False) -> str | None:
+def why_unsupported(part: Any, limits: Limits, joined: Iterable[int] = (), is_first: bool = False) -> str | None:
     """Why a block of a UNet, or its first or last convolution, has no kernels. An up block joins several widths."""
     if not hasattr(part, "resnets"):
         sides = (part.in_channels, part.out_channels)

@@ -1,7 +1,7 @@
-"""Marking a model, with intervals."""
+"""Scoring a model, with intervals."""
 
 from .answers import Answerer, Attempts, Candidates, Hints, Trajectory
-from .marking import CHECKED, evaluate, grouped, over_tries, report
+from .scoring import CHECKED, evaluate, grouped, over_tries, report
 from .statistics import Estimate, difference, estimate, profiles, reported, summarise
 
 __all__ = [

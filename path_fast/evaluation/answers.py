@@ -9,7 +9,7 @@ from torch import Tensor
 from ..engine.backends import Options
 from ..engine.breadth import Choice, Starts
 from ..engine.flops import supervision_step_flops
-from ..search import Glimpse
+from ..search import Progress
 from ..tasks.answers import Attempt, Cost
 
 Batch = tuple[Tensor, list[torch.Generator]]  # puzzles on the CPU, each with its source of noise
@@ -59,7 +59,7 @@ class Hints(NamedTuple):
     """What the caller can offer a search. `PaThPipeline.stream` and `Search` describe them."""
 
     read: Read | None = None
-    watch: Callable[[Glimpse], object] | None = None
+    watch: Callable[[Progress], object] | None = None
     solvable: bool = False
 
 

@@ -1,4 +1,4 @@
-"""What can be said of marks, with 95% intervals."""
+"""What can be said of scores, with 95% intervals."""
 
 import math
 from typing import Any, NamedTuple
@@ -18,36 +18,36 @@ class Estimate(NamedTuple):
     high: float
 
 
-def estimate(marks: Tensor, low: float = 0, high: float = math.inf) -> Estimate:
+def estimate(scores: Tensor, low: float = 0, high: float = math.inf) -> Estimate:
     """Wilson's interval for booleans. Otherwise a normal one over puzzles, since a puzzle's cells fail together.
 
     Shares that are all 0 or 1 count as booleans, or the interval of 0 out of 12 would have no width.
     """
-    count, mean = len(marks), marks.double().mean().item()
-    if marks.dtype == torch.bool or ((low, high) == (0, 1) and ((marks == 0) | (marks == 1)).all()):
+    count, mean = len(scores), scores.double().mean().item()
+    if scores.dtype == torch.bool or ((low, high) == (0, 1) and ((scores == 0) | (scores == 1)).all()):
         middle, half = count * mean + _Z**2 / 2, _Z * math.sqrt(count * mean * (1 - mean) + _Z**2 / 4)
         return Estimate(mean, max(0, (middle - half) / (count + _Z**2)), min(1, (middle + half) / (count + _Z**2)))
-    half = _Z * marks.double().std().item() / math.sqrt(count) if count > 1 else math.inf
+    half = _Z * scores.double().std().item() / math.sqrt(count) if count > 1 else math.inf
     return Estimate(mean, max(low, mean - half), min(high, mean + half))
 
 
-def summarise(marks: dict[str, Tensor]) -> dict[str, Estimate]:
+def summarise(scores: dict[str, Tensor]) -> dict[str, Estimate]:
     """Fractions from 0 to 1 are taken for shares. The peak is that of the step at which most were solved."""
-    known = {name: each[~each.isnan()] for name, each in marks.items() if each.ndim == 1 and not each.isnan().all()}
-    if BY_STEP in marks:
-        known["peak_accuracy"] = marks[BY_STEP][:, marks[BY_STEP].sum(0).argmax()]
+    known = {name: each[~each.isnan()] for name, each in scores.items() if each.ndim == 1 and not each.isnan().all()}
+    if BY_STEP in scores:
+        known["peak_accuracy"] = scores[BY_STEP][:, scores[BY_STEP].sum(0).argmax()]
     return {name: estimate(each, *_bounds(each)) for name, each in known.items()}
 
 
-def _bounds(marks: Tensor) -> tuple[float, float]:
-    if (marks < 0).any():
+def _bounds(scores: Tensor) -> tuple[float, float]:
+    if (scores < 0).any():
         return -math.inf, math.inf
-    return 0, 1 if marks.is_floating_point() and (marks <= 1).all() else math.inf
+    return 0, 1 if scores.is_floating_point() and (scores <= 1).all() else math.inf
 
 
-def profiles(marks: dict[str, Tensor]) -> dict[str, list[float | None]]:
-    """The mean over puzzles of each mark that is a row."""
-    means = {name: each.double().nanmean(0).tolist() for name, each in marks.items() if each.ndim == 2}
+def profiles(scores: dict[str, Tensor]) -> dict[str, list[float | None]]:
+    """The mean over puzzles of each score that is a row."""
+    means = {name: each.double().nanmean(0).tolist() for name, each in scores.items() if each.ndim == 2}
     return {name: [None if math.isnan(mean) else round(mean, 4) for mean in row] for name, row in means.items()}
 
 
@@ -56,12 +56,12 @@ def difference(ours: Tensor, theirs: Tensor) -> Estimate:
     return estimate(ours.double() - theirs.double(), -1, 1)
 
 
-def reported(marks: dict[str, Tensor]) -> dict[str, Any]:
+def reported(scores: dict[str, Tensor]) -> dict[str, Any]:
     metrics = {
         name: {key: round(value, 5) if math.isfinite(value) else None for key, value in each._asdict().items()}
-        for name, each in summarise(marks).items()
+        for name, each in summarise(scores).items()
     }
-    return {"evaluated": len(next(iter(marks.values()))), "metrics": metrics}
+    return {"evaluated": len(next(iter(scores.values()))), "metrics": metrics}
 
 
 def shown(name: str, value: float, low: float | None, high: float | None) -> str:

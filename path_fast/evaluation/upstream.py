@@ -13,8 +13,8 @@ from .._world import World
 from ..interop import TRM
 from ..tasks.protocol import Split
 from ..tasks.symbols.arc.ballot import Ballot
-from ..tasks.symbols.dataset import Metadata, marks, read_split, require_labels
-from .marking import with_votes
+from ..tasks.symbols.dataset import Metadata, read_split, require_labels, scores
+from .scoring import with_votes
 from .statistics import reported
 
 
@@ -52,7 +52,7 @@ def score(
 
     with tqdm(total=total, unit="example", leave=False, disable=not world.leads or None) as bar:
         for subset, ids, inputs, labels, answers, q_halt in world.shared(lambda own: map(answered, own), parts(total)):
-            exact, share = marks(labels, answers).values()
+            exact, share = scores(labels, answers).values()
             found = {"exact_accuracy": exact, "accuracy": share, "q_halt_accuracy": (q_halt >= 0) == exact}
             by_set[Path(subset).name].append({name: each[~share.isnan()] for name, each in found.items()})
             if ballot:

@@ -167,9 +167,9 @@ def _check(name: str, core: Any, owner: nn.Module | None, options: Options) -> t
 
 
 def _too_large(request: Request) -> str | None:
-    """The obstacle that a backend sees in the core's sizes, and not in this machine."""
+    """Why a backend does not support the core's sizes, whatever the machine."""
     backend = FUSED.get(request.options.backend) or FUSED["triton" if request.device.type == "cuda" else "cpu"]
-    return None if backend.obstacle(request._replace(sizes=None)) else backend.obstacle(request)
+    return None if backend.why_unsupported(request._replace(sizes=None)) else backend.why_unsupported(request)
 
 
 def _describe(core: Any, shape: Shape) -> str:

@@ -33,7 +33,7 @@ class Effort(Settings):
     breadth: PositiveInt = 1  # starts for each puzzle
     choose: Choice = "convergence"
     check: bool = False  # also report, apart, what a rule check would get from those starts
-    trace: bool = False  # mark the answer after each step of the recursion
+    trace: bool = False  # score the answer after each step of the recursion
     reveal: PositiveInt | None = None  # cells that masked diffusion fills in a pass
 
     @model_validator(mode="after")
@@ -79,8 +79,8 @@ class Model(Plugin):
         """How many a survey of the pictures has to find. None leaves that to it."""
         return None
 
-    def with_own_marks(self, exam: Exam, task: Task, network: Any) -> Exam:
-        """Further marks, which take the network."""
+    def with_own_scores(self, exam: Exam, task: Task, network: Any) -> Exam:
+        """Further scores, which take the network."""
         return exam
 
     def save(self, network: nn.Module, effort: Effort, folder: Path) -> None:

@@ -83,7 +83,7 @@ class GridThinker(PainterThinker):
         network.tying = Structure(self, network)
         return network
 
-    def with_own_marks(self, exam: Exam, task: Task, network: Any) -> Exam:
+    def with_own_scores(self, exam: Exam, task: Task, network: Any) -> Exam:
         """Whether its encoder reads an answer as it reads the solution. Pixels cannot tell that of handwriting."""
         encoder, solution = getattr(network, "steering", network).encoder, exam.solution
         if solution is None:
@@ -95,10 +95,10 @@ class GridThinker(PainterThinker):
             is_plausible = (true.gather(2, painted.argmax(2, keepdim=True)) > _PLAUSIBLE).flatten(1).all(1)
             # An encoder that has learned nothing reads any two pictures alike.
             is_read = (true.amax(2).mean(1) > _SURE) & (true.argmax(2) != given.argmax(2)).any(1)
-            marks = exam.mark(numbers, answers) | {READ_ALIKE: (is_plausible & is_read).cpu()}
+            scores = exam.mark(numbers, answers) | {READ_ALIKE: (is_plausible & is_read).cpu()}
             if not getattr(task, "has_judge", True):  # two thin digits can lie within the tolerance of each other
-                marks["puzzle_accuracy"] &= marks[READ_ALIKE]
-            return marks
+                scores["puzzle_accuracy"] &= scores[READ_ALIKE]
+            return scores
 
         return exam._replace(mark=mark)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..engine.canvas import Canvas
+from ..engine.denoiser import Denoiser
 from ..engine.ranges import span
 
 Generators = torch.Generator | list[torch.Generator] | None
-Steer = Callable[[Canvas, int, Tensor, Tensor], None]  # (canvas, step, x_t, t), before each step is painted
+Steer = Callable[[Denoiser, int, Tensor, Tensor], None]  # (denoiser, step, x_t, t), before each step is painted
 
 
 class Moment(NamedTuple):
@@ -82,7 +82,7 @@ def _reads_variance(scheduler: Any) -> bool:
 
 
 def denoise(
-    canvas: Canvas,
+    denoiser: Denoiser,
     steer: Steer,
     scheduler: Any,
     x_t: Tensor,
@@ -91,23 +91,23 @@ def denoise(
     stop_after: int | None = None,
 ) -> Iterator[Tensor]:
     """Yield the picture after each of the scheduler's timesteps. It keeps its own dtype, whatever the models' is."""
-    for number, moment in enumerate(moments(canvas, steer, scheduler, x_t, guidance, generator), start=1):
+    for number, moment in enumerate(moments(denoiser, steer, scheduler, x_t, guidance, generator), start=1):
         yield moment.clean if number == stop_after else moment.x_t
         if number == stop_after:
             return
 
 
 def moments(
-    canvas: Canvas, steer: Steer, scheduler: Any, x_t: Tensor, guidance: float, generator: Generators
+    denoiser: Denoiser, steer: Steer, scheduler: Any, x_t: Tensor, guidance: float, generator: Generators
 ) -> Iterator[Moment]:
     channels = x_t.shape[1]  # a Painter may give as many again, for a variance
     # The scheduler's copy stays on the CPU, so that looking up its tables never waits for the GPU.
     for step, t in enumerate(scheduler.timesteps.to(x_t.device)[:, None]):
         with span("denoising step"):
-            x = x_t.to(canvas.dtype)
-            steer(canvas, step, x, t)
+            x = x_t.to(denoiser.dtype)
+            steer(denoiser, step, x, t)
             with span("painter"):
-                guided, *null = (output.to(x_t.dtype) for output in canvas.predict(x, t))
+                guided, *null = (output.to(x_t.dtype) for output in denoiser.predict(x, t))
             predicted = (
                 torch.lerp(null[0][:, :channels], guided[:, :channels], guidance) if null else guided[:, :channels]
             )

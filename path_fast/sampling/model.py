@@ -10,10 +10,10 @@ from torch import Tensor
 from ..engine import Thinker
 from ..engine.backends import BACKENDS, Choice, Options, fastest_on
 from ..engine.breadth import Convergence, Starts, widened
-from ..engine.canvas import Canvas
+from ..engine.denoiser import Denoiser
 from ..reference.thinker import require_positive
-from .canvases import choose_for, plain_canvas
 from .denoise import Generators, Moment
+from .denoisers import choose_for, plain_denoiser
 from .fit import check_fit, check_ready
 from .flops import Flops, count_parts, count_solve
 from .inputs import Pictures, check_generators, puzzles_for
@@ -35,8 +35,8 @@ class PaThModel:
     painter: Any
     scheduler: Any
 
-    is_frozen = False  # its owner promises to change no part, so a CPU's canvas need check and hash them only once
-    _kept_canvas: tuple[Options, Canvas] | None = None
+    is_frozen = False  # its owner promises to change no part, so a CPU's denoiser need check and hash them only once
+    _kept_denoiser: tuple[Options, Denoiser] | None = None
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class PaThModel:
     def report(self) -> str:
         """A line for each part around the Thinker: whether it has fused kernels, or else why it runs as it is."""
         backend = BACKENDS.get(self.thinker.backend) or fastest_on(self.device)
-        parts = backend.canvas_obstacles(self._plain_canvas()).items()
+        parts = backend.unfused_parts(self._plain_denoiser()).items()
         return "\n".join(f"{part}: {f'runs as it is: {cause}' if cause else 'fused'}" for part, cause in parts)
 
     def release_graphs(self) -> None:
@@ -154,7 +154,7 @@ class PaThModel:
     def _solve(self, schedule: AnySchedule, guidance_scale: float | None) -> Solve:
         check_ready(self.steering, self.painter, self.painter_conditions)
         parts, guidance = (self.steering, self.painter, self.scheduler), self._guidance(guidance_scale)
-        return Solve(*parts, schedule.steps, guidance, self._canvas, self.progress_bar)
+        return Solve(*parts, schedule.steps, guidance, self._denoiser, self.progress_bar)
 
     def _guidance(self, given: float | None) -> float:
         return checked_guidance(self.config.guidance_scale if given is None else given)
@@ -188,23 +188,23 @@ class PaThModel:
         fixed = self.make_schedule(schedule, fixed=True)
         if not isinstance(fixed, Schedule):
             raise ValueError("an adaptive solve's cost depends on the puzzle: count Schedule.quick(n) for its `.steps`")
-        parts = count_parts(self.steering, self.painter, self._plain_canvas().conditions)
+        parts = count_parts(self.steering, self.painter, self._plain_denoiser().conditions)
         guided = self._guidance(guidance_scale) != 1
         return count_solve(parts, fixed, guided, batch, self.steering.config.encoder_timestep)
 
-    def _plain_canvas(self) -> Canvas:
-        return plain_canvas(self.steering, self.painter, self.scheduler, self.painter_conditions)
+    def _plain_denoiser(self) -> Denoiser:
+        return plain_denoiser(self.steering, self.painter, self.scheduler, self.painter_conditions)
 
-    def _canvas(self, batch: int, graphs: bool = True) -> AbstractContextManager[Canvas]:
+    def _denoiser(self, batch: int, graphs: bool = True) -> AbstractContextManager[Denoiser]:
         options = self.thinker._options()
-        if self._kept_canvas is not None and self._kept_canvas[0] == options:
-            return nullcontext(self._kept_canvas[1].unsteered())
-        plain = self._plain_canvas()
+        if self._kept_denoiser is not None and self._kept_denoiser[0] == options:
+            return nullcontext(self._kept_denoiser[1].unsteered())
+        plain = self._plain_denoiser()
         self.last_backend = choice = choose_for(plain, options, self.device)
-        opened = BACKENDS[choice.name].canvas(
+        opened = BACKENDS[choice.name].denoiser(
             plain, batch, options._replace(graphs=graphs and options.graphs), owner=self
         )
         if self.is_frozen and choice.name == "cpu":
-            with opened as canvas:  # it holds nothing that has to be given back
-                self._kept_canvas = (options, canvas.unsteered())
+            with opened as denoiser:  # it holds nothing that has to be given back
+                self._kept_denoiser = (options, denoiser.unsteered())
         return opened

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..engine.canvas import Canvas
-from ..search import Glimpse
+from ..engine.denoiser import Denoiser
+from ..search import Progress
 from .denoise import Generators, Moment, denoise, join_late, moments, noise_from, scheduler_for
 from .inputs import Pictures, check_generators, puzzles_for
 from .modules import SteeringModules
@@ -19,7 +19,7 @@ from .schedule import Adaptive, AnySchedule, Schedule, Search, joining_late
 from .thinking import Job, Steered, Think, ThinkingAhead, on_schedule
 
 Batches = Iterable[Tensor | tuple[Pictures, Generators]]
-Watch = Callable[[Glimpse], object]
+Watch = Callable[[Progress], object]
 Read = Callable[[Tensor], Tensor]
 _MOST_REPAINTS = 4
 
@@ -54,20 +54,20 @@ class Solve:
         scheduler: Any,
         steps: int,
         guidance: float,
-        open_canvas: Callable[..., AbstractContextManager[Canvas]],
+        open_denoiser: Callable[..., AbstractContextManager[Denoiser]],
         progress_bar: Callable[..., Any],
     ) -> None:
         with_variance = painter is not None and painter.config.out_channels != steering.painted_shape[0]
-        self.steering, self.guidance, self.open_canvas, self.progress_bar = (
+        self.steering, self.guidance, self.open_denoiser, self.progress_bar = (
             steering,
             guidance,
-            open_canvas,
+            open_denoiser,
             progress_bar,
         )
         self.scheduler = scheduler_for(scheduler, steps, with_variance)
         weight = next(steering.encoder.parameters())
         self.device, self.dtype = weight.device, weight.dtype
-        self.ahead = ThinkingAhead(steering, open_canvas, self.scheduler, guidance)
+        self.ahead = ThinkingAhead(steering, open_denoiser, self.scheduler, guidance)
 
     def stream(
         self,
@@ -109,8 +109,8 @@ class Solve:
         (steered,) = on_schedule(think, [job], schedule, self.guidance != 1, self.steering.thinker)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
-            with self.open_canvas(len(x_t), graphs=False) as canvas:
-                yield from moments(canvas, steered.steer, self.scheduler, x_t, self.guidance, generator)
+            with self.open_denoiser(len(x_t), graphs=False) as denoiser:
+                yield from moments(denoiser, steered.steer, self.scheduler, x_t, self.guidance, generator)
 
     def _job(self, given: Pictures, generator: Generators) -> Job:
         puzzles = puzzles_for(self.steering, given)
@@ -151,8 +151,8 @@ class Solve:
         if len(x_t) == 0:
             return x_t
         total = stop_after or len(self.scheduler.timesteps)
-        with self.open_canvas(len(x_t)) as canvas, self.progress_bar(total=total) as bar:
-            steps = denoise(canvas, steered.steer, self.scheduler, x_t, self.guidance, generator, stop_after)
+        with self.open_denoiser(len(x_t)) as denoiser, self.progress_bar(total=total) as bar:
+            steps = denoise(denoiser, steered.steer, self.scheduler, x_t, self.guidance, generator, stop_after)
             for picture in _paced(steps):
                 x_t = picture
                 bar.update()

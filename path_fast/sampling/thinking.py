@@ -12,12 +12,12 @@ from torch import Tensor
 
 from ..engine import Thinker
 from ..engine.breadth import Convergence, scattered
-from ..engine.canvas import GUIDED, NULL, Canvas
+from ..engine.denoiser import GUIDED, NULL, Denoiser
 from ..engine.ranges import span
 from ..engine.session import Heads
 from ..reference import State, ThinkerOutput
 from ..reference.code_encoder import CodeEncoder
-from ..search import ClueTokens, Glimpse, Rollouts, Searcher, Settling, Tree, run
+from ..search import ClueTokens, Progress, Rollouts, Searcher, Settling, Tree, run
 from .clue_tokens import clue_tokens
 from .denoise import Generators, Steer, moments, noise_from
 from .modules import SteeringModules
@@ -69,21 +69,27 @@ def on_schedule(
     null_n_sup = {sees_t: null_thinks(schedule, sees_t) for sees_t in (False, True)}
 
     def steer(
-        job: Job, states: dict[int, State], read: dict[int, Tensor], canvas: Canvas, step: int, x_t: Tensor, t: Tensor
+        job: Job,
+        states: dict[int, State],
+        read: dict[int, Tensor],
+        denoiser: Denoiser,
+        step: int,
+        x_t: Tensor,
+        t: Tensor,
     ) -> None:
-        sees_t = canvas.encoder.timestep_mlp is not None or canvas.hint is not None
+        sees_t = denoiser.encoder.timestep_mlp is not None or denoiser.hint is not None
         if schedule.reset_every and step % schedule.reset_every == 0:
             states.clear()
         for branch, n_sup in ((GUIDED, schedule.thinks[step]), (NULL, guided * null_n_sup[sees_t][step])):
             if n_sup == 0:
                 continue
-            c, state = _encode(canvas, branch, job, x_t, t, read), states.get(branch)
+            c, state = _encode(denoiser, branch, job, x_t, t, read), states.get(branch)
             # A null branch that was shared so far may have a row for each sample now.
             thought = thinks[branch](c, state and State(state.y.expand_as(c), state.z.expand_as(c)), n_sup)
             if schedule.carry:
                 states[branch] = thought.state
             with span("adapter"):
-                _steer(canvas, branch, job, thought.logits)
+                _steer(denoiser, branch, job, thought.logits)
 
     for job in jobs:
         yield Steered(job, functools.partial(steer, job, {}, {}), torch.full((len(job.noise),), sum(schedule.thinks)))
@@ -95,11 +101,11 @@ class ThinkingAhead:
     def __init__(
         self,
         steering: SteeringModules,
-        open_canvas: Callable[[int], AbstractContextManager[Canvas]],
+        open_denoiser: Callable[[int], AbstractContextManager[Denoiser]],
         scheduler: Any,
         guidance: float,
     ) -> None:
-        self.steering, self.thinker, self.open_canvas = steering, steering.thinker, open_canvas
+        self.steering, self.thinker, self.open_denoiser = steering, steering.thinker, open_denoiser
         self.scheduler, self.guidance = scheduler, guidance
         self._null_logits: list[Tensor] = []
         self._like = next(steering.encoder.parameters()).new_empty(0, steering.encoder.length, self.thinker.hidden_size)
@@ -118,7 +124,7 @@ class ThinkingAhead:
         self,
         jobs: Iterable[Job],
         schedule: Search,
-        watch: Callable[[Glimpse], object] | None,
+        watch: Callable[[Progress], object] | None,
     ) -> Iterator[Steered]:
         config, encoder = self.steering.config, self.steering.encoder
         if config.objects or config.hint is not None or config.out_features < 2:
@@ -129,8 +135,8 @@ class ThinkingAhead:
 
         def searchers(job: Job) -> list[Searcher]:
             if head is not None and len(job.noise):
-                with self.open_canvas(len(job.noise)) as canvas:
-                    readings, grounds = canvas.read(job.puzzles)
+                with self.open_denoiser(len(job.noise)) as denoiser:
+                    readings, grounds = denoiser.read(job.puzzles)
                 return [
                     Tree(*each, schedule.budget, schedule.confidence, schedule.solvable)
                     for each in zip(readings.float().numpy(force=True), grounds.numpy(force=True), strict=True)
@@ -164,8 +170,8 @@ class ThinkingAhead:
             noise = torch.randn(len(logits), *self.steering.picture_shape, generator=dice).to(head.device)
             job = Job(noise.to(head.dtype), noise, None)  # the null branch takes only its shape
             steer = functools.partial(self._steer, job, logits.to(head))
-            with self.open_canvas(len(noise)) as canvas:
-                clean = next(moments(canvas, steer, self.scheduler, noise, self.guidance, dice)).clean
+            with self.open_denoiser(len(noise)) as denoiser:
+                clean = next(moments(denoiser, steer, self.scheduler, noise, self.guidance, dice)).clean
             return self._tokens(job._replace(puzzles=self.steering.finished(clean).to(head.dtype)))
 
         table = functools.partial(clue_tokens, paint_and_encode, self.steering.encoder.length, len(head))
@@ -175,44 +181,44 @@ class ThinkingAhead:
         if len(job.noise) == 0:
             return self._like
         first_t = self.scheduler.timesteps[:1].to(job.noise.device)
-        with self.open_canvas(len(job.noise)) as canvas:
-            return _encode(canvas, GUIDED, job, job.noise.to(job.puzzles.dtype), first_t)
+        with self.open_denoiser(len(job.noise)) as denoiser:
+            return _encode(denoiser, GUIDED, job, job.noise.to(job.puzzles.dtype), first_t)
 
-    def _steer(self, job: Job, logits: Tensor, canvas: Canvas, step: int, x_t: Tensor, t: Tensor) -> None:
+    def _steer(self, job: Job, logits: Tensor, denoiser: Denoiser, step: int, x_t: Tensor, t: Tensor) -> None:
         if step > 0:
             return
-        if self.guidance != 1 and (not self._null_logits or _hint_is_noisy(canvas, t)):
-            self._null_logits = [think_once(self.thinker, _encode(canvas, NULL, job, x_t, t)).logits]
+        if self.guidance != 1 and (not self._null_logits or _hint_is_noisy(denoiser, t)):
+            self._null_logits = [think_once(self.thinker, _encode(denoiser, NULL, job, x_t, t)).logits]
         with span("adapter"):
             for branch, code in zip((GUIDED, NULL), (logits, *self._null_logits), strict=False):
-                _steer(canvas, branch, job, code)
+                _steer(denoiser, branch, job, code)
 
 
 def _encode(
-    canvas: Canvas, branch: int, job: Job, x_t: Tensor, t: Tensor, read: dict[int, Tensor] | None = None
+    denoiser: Denoiser, branch: int, job: Job, x_t: Tensor, t: Tensor, read: dict[int, Tensor] | None = None
 ) -> Tensor:
     """The null branch sees zeros. One row then stands for all, unless a hint gives each its own noise.
 
     `read` keeps each branch's puzzle for the next denoising steps, if the encoder reads that by itself.
     """
-    puzzles, noisy = job.puzzles, _hint_is_noisy(canvas, t)
+    puzzles, noisy = job.puzzles, _hint_is_noisy(denoiser, t)
     if branch == NULL:
         puzzles, x_t = (torch.zeros_like(rows if noisy else rows[:1]) for rows in (puzzles, x_t))
     with span("encoder"):
-        if read is not None and isinstance(canvas.encoder, CodeEncoder):
+        if read is not None and isinstance(denoiser.encoder, CodeEncoder):
             if branch not in read:
-                read[branch] = canvas.encode(puzzles, None, t)  # type: ignore[arg-type]
-            return canvas.encoder.with_draft(read[branch], x_t)
-        if canvas.hint is not None:
+                read[branch] = denoiser.encode(puzzles, None, t)  # type: ignore[arg-type]
+            return denoiser.encoder.with_draft(read[branch], x_t)
+        if denoiser.hint is not None:
             noise = noise_from(job.generator, x_t.shape, x_t.device) if noisy else x_t
-            x_t = canvas.hint(x_t, t, noise)
-        return canvas.encode(puzzles, x_t, t)
+            x_t = denoiser.hint(x_t, t, noise)
+        return denoiser.encode(puzzles, x_t, t)
 
 
-def _steer(canvas: Canvas, branch: int, job: Job, logits: Tensor) -> None:
+def _steer(denoiser: Denoiser, branch: int, job: Job, logits: Tensor) -> None:
     puzzles = job.puzzles if branch == GUIDED else torch.zeros_like(job.puzzles[: len(logits)])
-    canvas.steer(branch, canvas.adapter.cue(logits, puzzles))
+    denoiser.steer(branch, denoiser.adapter.cue(logits, puzzles))
 
 
-def _hint_is_noisy(canvas: Canvas, t: Tensor) -> bool:
-    return canvas.hint is not None and int(t) < canvas.hint.threshold
+def _hint_is_noisy(denoiser: Denoiser, t: Tensor) -> bool:
+    return denoiser.hint is not None and int(t) < denoiser.hint.threshold

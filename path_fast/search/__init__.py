@@ -4,9 +4,9 @@ All of it is the model's own work. A guess is drawn from the Thinker's belief an
 only the Thinker's confidence ends a search. Nothing here knows a rule of the puzzle.
 """
 
-from .batching import Found, Glimpse, run
+from .batching import Found, Progress, run
 from .rollouts import ClueTokens, Rollouts
 from .searcher import Searcher, Settling
 from .tree import Tree
 
-__all__ = ["ClueTokens", "Found", "Glimpse", "Rollouts", "Searcher", "Settling", "Tree", "run"]
+__all__ = ["ClueTokens", "Found", "Progress", "Rollouts", "Searcher", "Settling", "Tree", "run"]

@@ -43,7 +43,7 @@ class Found(NamedTuple, Generic[Tag]):
         return torch.tensor([each.guesses for each in self.searchers], dtype=torch.int64)
 
 
-class Glimpse(NamedTuple):
+class Progress(NamedTuple):
     """A search in progress."""
 
     puzzle: int  # counted from 0 over all batches
@@ -75,7 +75,7 @@ def run(
     heads: Heads,
     arrivals: Iterable[tuple[Tag, Sequence[Searcher]]],
     embed: Callable[[list[Any]], Tensor] = torch.stack,
-    watch: Callable[[Glimpse], object] | None = None,
+    watch: Callable[[Progress], object] | None = None,
 ) -> Iterator[Found[Tag]]:
     """Yield the batches in order. As many rows think at a time as the largest has, or more if puzzles ask for several.
 
@@ -111,7 +111,7 @@ class _Rows:
     """The thinks that are under way: a record of each for the rule, and beside it whose it is."""
 
     def __init__(
-        self, session: Session, embed: Callable[[list[Any]], Tensor], watch: Callable[[Glimpse], object] | None
+        self, session: Session, embed: Callable[[list[Any]], Tensor], watch: Callable[[Progress], object] | None
     ) -> None:
         self.session, self.embed, self.watch = session, embed, watch
         tokens = (session.c.shape[1] - session.heads.skipped,)
@@ -165,12 +165,12 @@ class _Rows:
         ]
         self.records = records
 
-    def _show(self, watch: Callable[[Glimpse], object], readout: Readout) -> None:
+    def _show(self, watch: Callable[[Progress], object], readout: Readout) -> None:
         for (puzzle, _, request, _), logits in zip(self.thinks, readout.logits, strict=True):
             puzzle.turns_watched += 1
             guessed = np.zeros(len(logits), bool) if request.guessed is None else request.guessed
             effort = (puzzle.searcher.steps_after(puzzle.turns_watched), puzzle.searcher.guesses)
-            watch(Glimpse(puzzle.number, torch.from_numpy(logits.copy()), torch.from_numpy(guessed), *effort))
+            watch(Progress(puzzle.number, torch.from_numpy(logits.copy()), torch.from_numpy(guessed), *effort))
 
 
 def _judged(records: np.ndarray, readout: Readout) -> tuple[np.ndarray, np.ndarray]:

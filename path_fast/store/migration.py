@@ -1,5 +1,6 @@
-"""Runs that were stored with objectives which a survey and the objective "cells" have since replaced."""
+"""Runs that were stored under earlier names, or with objectives which the objective "cells" has since replaced."""
 
+import re
 from typing import Any
 
 from torch import Tensor
@@ -26,3 +27,7 @@ def retired_stages(stored: dict[str, Any]) -> dict[str, str]:
 
 def current_weights(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: each for name, each in stored.items() if not name.startswith(("coder.sketcher.", "coder.centres"))}
+
+
+def current_step_state(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {re.sub(r"^lesson\.", "trainer.", name): each for name, each in stored.items()}

@@ -25,7 +25,7 @@ from .protocol import Exam, Examples, Extreme, Layout, PictureTask, Split
 BLOCK = 100  # pairs that are read, generated and cached together
 _EXAM_BYTES = 2**29  # of pictures that an exam keeps at hand
 Facts = dict[str, Any]  # what a task knows of one puzzle
-Marks = dict[str, bool | float]
+Scores = dict[str, bool | float]
 
 
 class Pair(NamedTuple):
@@ -59,8 +59,8 @@ class PairTask(PictureTask):
     @abstractmethod
     def pairs(self, data: Data, split: Split) -> Pairs: ...
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
-        """Marks by the task's rules. They replace those of the comparison with the solution that have their names."""
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
+        """Scores by the task's rules. They replace those of the comparison with the solution that have their names."""
         return {}
 
     @property
@@ -122,8 +122,8 @@ class PairTask(PictureTask):
 
         def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
             answers = answers.float().nan_to_num().clamp(0, 1).cpu()
-            marks = [self._marks(pair(n), answer) for n, answer in zip(numbers.tolist(), answers, strict=True)]
-            return {name: torch.from_numpy(np.array([each[name] for each in marks])) for name in marks[0]}
+            scores = [self._scores(pair(n), answer) for n, answer in zip(numbers.tolist(), answers, strict=True)]
+            return {name: torch.from_numpy(np.array([each[name] for each in scores])) for name in scores[0]}
 
         def picture(side: int, number: int) -> Tensor:
             return torch.from_numpy(pair(number).pictures[side]) / 255
@@ -131,7 +131,7 @@ class PairTask(PictureTask):
         puzzle, solution = (functools.partial(picture, side) for side in (0, 1))
         return Exam(pairs.name, pairs.size, puzzle, mark, lambda n: self.groups(pair(n).facts), self.best, solution)
 
-    def _marks(self, pair: Pair, answer: Tensor) -> Marks:
+    def _scores(self, pair: Pair, answer: Tensor) -> Scores:
         puzzle, solution = torch.from_numpy(pair.pictures) / 255
         error, change = (
             F.avg_pool2d(each - solution, 3, 1, 1, count_include_pad=False).abs() for each in (answer, puzzle)
@@ -148,7 +148,7 @@ class PairTask(PictureTask):
         """(grid, grid) cells that are wrong, though they may lie within the tolerance."""
         return torch.tensor(False)
 
-    def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
+    def _judged(self, facts: Facts, answer: Image.Image) -> Scores:
         return self.judge(facts, answer)
 
 

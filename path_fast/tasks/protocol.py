@@ -32,7 +32,7 @@ class Examples(NamedTuple):
 
 
 class Exam(NamedTuple):
-    """Puzzles to be marked. A puzzle looks the same whichever others are asked with it."""
+    """Puzzles to be scored. A puzzle looks the same whichever others are asked with it."""
 
     name: str
     size: int
@@ -41,7 +41,7 @@ class Exam(NamedTuple):
     # NaN leaves a puzzle out of a metric. A row of values a puzzle is a profile, such as accuracy by cell.
     mark: Callable[[Tensor, Tensor], dict[str, Tensor]]
     groups: Callable[[int], dict[str, str]] = lambda _: {}  # what a puzzle is reported under, such as {"size": "5"}
-    # Of several tries, a boolean mark counts if any has it and another is averaged, unless the best is named here.
+    # Of several tries, a boolean score counts if any has it and another is averaged, unless the best is named here.
     best: Mapping[str, Extreme] = {}
     solution: Callable[[int], Tensor] | None = None  # of a task that has its picture at hand
     vote: Callable[[Tensor, Tensor], "Ballot"] | None = None  # ARC's, from the first answers and their halting logits

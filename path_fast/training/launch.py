@@ -10,7 +10,7 @@ import torch
 
 from .._names import located
 from .._world import joined
-from ..store.migration import current_recipe, current_weights, retired_stages
+from ..store.migration import current_recipe, current_step_state, current_weights, retired_stages
 from ..store.recipe import kinds_in
 from ..store.record import Invocation, Options, Position, Record, RunError
 from ..store.told import UNKNOWN
@@ -98,7 +98,7 @@ def train(
             run.network.load_state_dict(checkpoint.network)
         elif weights:
             fill(recipe.model, run.network, weights, recipe.fresh)
-        run.rehearse()
+        run.dry_run()
         run.clock.check_budget()
         try:
             run.train(out, checkpoint.step if checkpoint else None)
@@ -130,7 +130,7 @@ def _as_begun(recipe: Recipe, stored: Record, stated: Collection[str] | None, ou
 
 def _migrated(checkpoint: Checkpoint, out: Path) -> Checkpoint:
     """A stage whose objective has been replaced starts again."""
-    record, step = checkpoint.record, checkpoint.step
+    record, step = checkpoint.record, current_step_state(checkpoint.step)
     retired, ahead = retired_stages(record.recipe), list(record.recipe["stages"])[record.position.stage :]
     if first := [name for name in ahead if retired.get(name) in ("clues", "clusters")]:
         cause = f"its first stage, {first[0]}, whose objective this release has replaced"

@@ -33,7 +33,7 @@ from .recipe import Recipe, RecipeError, Stage
 from .step import Step
 from .stopping import stop_requests
 
-_WATCHED_SEARCH = 10_000  # supervision steps for all puzzles. The last exam of a stage gets four times as many
+_VALIDATION_SEARCH = 10_000  # supervision steps for all puzzles. The last exam of a stage gets four times as many
 _SEARCHED_AT_ONCE = 32
 
 
@@ -54,7 +54,7 @@ class Run:
         """`began` is when the command set to work, by `time.perf_counter`."""
         self.recipe, self.record, self.data, self.world = recipe, record, data, world
         self.clock, self.dtype = Clock(record.position, recipe.minutes, began), default_dtype(world.device)
-        self.graphs, self._watched = graphs, dict[str, float]()
+        self.graphs, self._validated = graphs, dict[str, float]()
         self._earlier_seconds = record.position.seconds
         torch.manual_seed(recipe.seed)
         self.network = recipe.model.build(recipe.task).to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -89,7 +89,7 @@ class Run:
         except ValueError as error:
             raise RecipeError(f"stages.{name}: {error}") from error
 
-    def rehearse(self) -> None:
+    def dry_run(self) -> None:
         """Time every phase that lies ahead, and undo it. A fault in a late stage shows now, and not hours in."""
         untouched = copy.deepcopy(self.network.state_dict())
         for index, stage in self._stages_ahead():
@@ -103,7 +103,7 @@ class Run:
                     self.clock.segments.append(
                         Segment(index, start * stage.steps, end * stage.steps, seconds, stage.haste)
                     )
-            if stage.watch_interval:
+            if stage.validation_interval:
                 self._exam()
             self.network.load_state_dict(untouched)
             del step  # its memory, before the next one is made
@@ -132,10 +132,10 @@ class Run:
                 del step
             self._enter(len(self.recipe.stages))
             self._save(folder, None)
-            if self._findings and self._watched and not self.data.synthetic:
+            if self._findings and self._validated and not self.data.synthetic:
                 all_steps = sum(stage.steps for stage in self.recipe.stages.values())
                 was_hurried = self.position.total_steps < all_steps
-                self._findings.conclude(self._watched, was_hurried, self.recipe.effort.schedule == "search")
+                self._findings.conclude(self._validated, was_hurried, self.recipe.effort.schedule == "search")
 
     def _train_stage(self, step: Step, folder: Path, log: Log | None, stop: threading.Event) -> bool:
         position, stage, pace = self.position, step.stage, _Pace(self.world.device)
@@ -150,8 +150,8 @@ class Run:
 
             last = position.covered >= stage.steps
             saving = stopping or now - saved >= 60 * self.recipe.checkpoint_minutes
-            watching = stage.watch_interval and (last or position.step % stage.watch_interval == 0)
-            if last or saving or watching or position.step % self.recipe.log_every == 0:
+            validating = stage.validation_interval and (last or position.step % stage.validation_interval == 0)
+            if last or saving or validating or position.step % self.recipe.log_every == 0:
                 metrics = step.read_metrics()
                 if not all(map(math.isfinite, metrics.values())):
                     where = f"by step {position.step} of the stage {step.name}"
@@ -159,8 +159,8 @@ class Run:
                 if ended := metrics.get("solved", 0) + metrics.get("failed", 0):
                     metrics["episode_accuracy"] = metrics["solved"] / ended  # far above the fresh one, it shows a leak
                 if log:
-                    log.write(metrics | (self._watch(step) if watching else {}))
-                if watching and self.world.largest(best_share(self._watched))[0] == 1:
+                    log.write(metrics | (self._validate(step) if validating else {}))
+                if validating and self.world.largest(best_share(self._validated))[0] == 1:
                     position.haste = stage.haste
             elif log:
                 log.tick()
@@ -172,19 +172,19 @@ class Run:
         step.finish()
         return True
 
-    def _watch(self, step: Step) -> dict[str, float]:
+    def _validate(self, step: Step) -> dict[str, float]:
         effort, count, batch = self.recipe.effort, self.recipe.watch_puzzles, step.setup.dice.rows
         if self._findings:
             count, batch = min(count, self._findings.survey.held_out or count), max(batch, _SEARCHED_AT_ONCE)
         if effort.schedule == "search":  # an untrained Thinker would spend its whole budget on every puzzle
-            budget = math.ceil(_WATCHED_SEARCH * (4 if self.position.covered >= step.stage.steps else 1) / count)
+            budget = math.ceil(_VALIDATION_SEARCH * (4 if self.position.covered >= step.stage.steps else 1) / count)
             effort = effort.model_copy(update={"n_sup": min(effort.n_sup or budget, budget)})
         with step.average.adopted():
             answer = self.recipe.model.answerer(self.network, effort, default_dtype(self.world.device, self.network))
-        exam = self.recipe.model.with_own_marks(self._exam(), self.recipe.task, self.network)
-        marks = evaluate(exam, answer, count, batch)
-        self._watched = {name: each.value for name, each in summarise(marks).items() if name != CHECKED}
-        return self._watched
+        exam = self.recipe.model.with_own_scores(self._exam(), self.recipe.task, self.network)
+        scores = evaluate(exam, answer, count, batch)
+        self._validated = {name: each.value for name, each in summarise(scores).items() if name != CHECKED}
+        return self._validated
 
     def _save(self, folder: Path, step: Step | None) -> None:
         step_state = {} if step is None else step.whole_state()

@@ -39,7 +39,7 @@ class Stage(Settings):
     haste: Annotated[float, Field(ge=1)] = 1  # after an exam without a fault, the rest goes so many times as fast
 
     @property
-    def watch_interval(self) -> int:
+    def validation_interval(self) -> int:
         usual = math.ceil(self.steps / 4) if isinstance(self.objective, Recursive) else 0
         return usual if self.watch_every is None else self.watch_every
 

@@ -49,7 +49,7 @@ class Step(nn.Module):
         self._sizes = [sum(weight.numel() for weight in group) for group in groups.values()]
         self.average = Average(self.weights, stage.ema)
         self._reseed("start")
-        self.lesson = stage.objective.start(setup)  # checkpoints hold this name
+        self.trainer = stage.objective.start(setup)
         self._progress = torch.zeros((), device=world.device)
         self._sums: dict[str, Tensor] = {}
         self._summed = 0
@@ -86,7 +86,7 @@ class Step(nn.Module):
         self.average.adopt()
         self._reseed("finish")
         with torch.no_grad():
-            self.lesson.finish()
+            self.trainer.finish()
 
     def whole_state(self) -> dict[str, Tensor]:
         """As one process would hold it, so that a world of another size can take it up."""
@@ -107,7 +107,7 @@ class Step(nn.Module):
         for _ in range(parts):
             autocast = torch.autocast(gradient.device.type, dtype, dtype != torch.float32, False)
             with span("forward"), autocast, self.setup.layers():
-                metrics = self.lesson(self._progress, phase)
+                metrics = self.trainer(self._progress, phase)
             with span("backward"):
                 part = flatten(torch.autograd.grad(metrics["loss"], self.weights, materialize_grads=True))
             gradient.add_(part, alpha=1 / parts)

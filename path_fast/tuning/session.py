@@ -39,7 +39,7 @@ class Session:
     def __init__(
         self, device: torch.device, dtype: torch.dtype, seconds: float, show: Callable[[str], object], as_gpu: bool
     ) -> None:
-        """`as_gpu` on a CPU rehearses the GPU's candidates in Triton's interpreter."""
+        """`as_gpu` on a CPU runs the GPU's candidates in Triton's interpreter."""
         self.device, self.dtype, self.show, self.as_gpu = device, dtype, show, as_gpu
         self.began, self.seconds, self.is_complete = time.monotonic(), seconds, False
         self.results: list[dict[str, Any]] = []

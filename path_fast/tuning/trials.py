@@ -18,7 +18,7 @@ from .. import reference
 from ..engine import KernelMismatchError, SlowPathWarning, Thinker, tuned
 from ..engine.backends import BACKENDS, Options, Request, choose
 from ..engine.backends.gpu.graphs import capture, capture_stream
-from ..engine.canvas import GUIDED, NULL, Canvas
+from ..engine.denoiser import GUIDED, NULL, Denoiser
 from ..engine.self_check import noise, relative_error
 from ..engine.tuned import Winner
 from ..kernels.cpu.library import VARIABLE
@@ -47,7 +47,7 @@ def has_hopper(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether csrc/cuda can run. It raises if Triton cannot. Asking opens the card, which only the child may do."""
     request = Request("think", Options("triton"), device, dtype)
     choose(request)
-    return BACKENDS["cuda"].obstacle(request._replace(options=Options("cuda"))) is None
+    return BACKENDS["cuda"].why_unsupported(request._replace(options=Options("cuda"))) is None
 
 
 def think(shape: Think, candidate: Winner, fp8: str | None = None) -> float:
@@ -96,27 +96,27 @@ def paint(shape: Paint, candidate: Winner) -> float:
     logits = noise(shape.batch, pipe.steering.encoder.length, pipe.steering.adapter.cue_channels, like=like)
     t = torch.tensor([len(pipe.scheduler) // 2], device=shape.device)
 
-    def step(canvas: Canvas, x_t: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        c = canvas.encode(x_t, x_t, t)
-        canvas.steer(GUIDED, logits)
-        canvas.steer(NULL, logits[-1:])
-        return c[-1], torch.stack(canvas.paint(x_t, t))[:, -1]
+    def step(denoiser: Denoiser, x_t: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        c = denoiser.encode(x_t, x_t, t)
+        denoiser.steer(GUIDED, logits)
+        denoiser.steer(NULL, logits[-1:])
+        return c[-1], torch.stack(denoiser.paint(x_t, t))[:, -1]
 
-    with _running(candidate), torch.no_grad(), pipe._canvas(shape.batch) as canvas:
+    with _running(candidate), torch.no_grad(), pipe._denoiser(shape.batch) as denoiser:
         if candidate.backend != "reference":
             parts = (pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
-            same = step(Canvas(*parts), x_t[-1:], logits[-1:])
+            same = step(Denoiser(*parts), x_t[-1:], logits[-1:])
             exact = step(
-                Canvas(*(torch.nn.Module.double(each) for each in copy.deepcopy(parts))),
+                Denoiser(*(torch.nn.Module.double(each) for each in copy.deepcopy(parts))),
                 x_t[-1:].double(),
                 logits[-1:].double(),
             )
             floor = 4e-3 if like.is_cuda else 2e-5  # cuDNN may round fp32 to TF32
             for what, ours, theirs, wide in zip(
-                ("the encoder", "the Painter"), step(canvas, x_t, logits), same, exact, strict=True
+                ("the encoder", "the Painter"), step(denoiser, x_t, logits), same, exact, strict=True
             ):
                 _require_close(what, ours, theirs, wide, floor)
-        return _seconds(lambda: step(canvas, x_t, logits), shape.device)
+        return _seconds(lambda: step(denoiser, x_t, logits), shape.device)
 
 
 def _thinker_and_input(shape: Think) -> tuple[Thinker, Tensor]:

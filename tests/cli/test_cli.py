@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from commands import app
-from miniature import miniature
+from small_model import small_model
 from typer.testing import CliRunner
 
 import path_fast
@@ -132,7 +132,7 @@ def test_bad_arguments_are_refused(arguments, message):
 
 
 def test_a_model_that_does_not_fit_or_is_damaged_is_refused(tmp_path):
-    miniature().save_pretrained(tmp_path)
+    small_model().save_pretrained(tmp_path)
     assert_refused(run("solve", LINES[0], "--model", tmp_path), "its pictures are not Sudoku's")
     weights = tmp_path / "steering" / "diffusion_pytorch_model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
@@ -158,7 +158,7 @@ SMALL = "0020000400003100"
         f"quiz,answer\n{SMALL},1423231442313142",
     ],
 )
-def test_the_miniature_solves_its_small_puzzles_however_they_are_saved(tmp_path, text):
+def test_the_small_model_solves_its_small_puzzles_however_they_are_saved(tmp_path, text):
     (tmp_path / "small.csv").write_text(text, newline="")
     (record,) = records(run("solve", tmp_path / "small.csv", "--model=sudoku-mini", "--json", "--out", tmp_path))
     assert (record["puzzle"], record["solved"]) == (SMALL, True)

@@ -4,7 +4,7 @@ import resource
 
 import pytest
 import torch
-from miniature import miniature
+from small_model import small_model
 from test_cli import LINES, SOLUTIONS, assert_refused, records, run
 
 import path_fast
@@ -53,7 +53,7 @@ def test_convert_asks_for_settings_and_replaces_nothing(tmp_path):
 
 
 def test_a_pipeline_is_converted_both_ways(tmp_path):
-    miniature(encoder_positions=False).save_pretrained(tmp_path / "first")
+    small_model(encoder_positions=False).save_pretrained(tmp_path / "first")
     assert run("convert", tmp_path / "first", tmp_path / "final.pt", "--to", "path").exit_code == 0
     settings = ["--set=preset=sudoku-extreme", "--set=image_size=16", "--set=grid=2"]
     assert run("convert", tmp_path / "final.pt", tmp_path / "second", *settings).exit_code == 0
@@ -62,7 +62,7 @@ def test_a_pipeline_is_converted_both_ways(tmp_path):
 
 
 def test_a_full_disk_gets_one_line(tmp_path):
-    miniature(encoder_positions=False).save_pretrained(tmp_path / "first")
+    small_model(encoder_positions=False).save_pretrained(tmp_path / "first")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:

@@ -3,7 +3,7 @@ import re
 
 import pytest
 from commands import app
-from miniature import miniature
+from small_model import small_model
 from typer.testing import CliRunner
 
 from path_fast import TRM
@@ -14,7 +14,7 @@ from path_fast.kernels.ledger import Entry
 @pytest.mark.parametrize("work", ["think", "painter", "solve"])
 def test_profile_prints_a_table_a_trace_and_the_nsight_commands(tmp_path, monkeypatch, work):
     monkeypatch.chdir(tmp_path)
-    miniature().save_pretrained("small")
+    small_model().save_pretrained("small")
     (tmp_path / "trace-1.json").write_text("an earlier trace")
     result = CliRunner().invoke(app, ["profile", "--work", work, "--batch", "1", "--n-sup", "1", "--model", "small"])
     assert result.exit_code == 0, result.output

@@ -273,7 +273,7 @@ def test_a_resume_keeps_all_that_the_run_was_started_with(tmp_path, monkeypatch,
 
 def test_no_command_replaces_a_file_without_being_told(made, model, tmp_path):
     commands = {
-        "film.gif": ["solve", "0" * 81, "--n-sup", 1, "--steps", 1, "--animate", tmp_path / "film.gif"],
+        "animation.gif": ["solve", "0" * 81, "--n-sup", 1, "--steps", 1, "--animate", tmp_path / "animation.gif"],
         "trace.json": ["profile", "--model", made / "trm", "--trace", tmp_path / "trace.json"],
         "violations.json": ["diagnose", model, "--only", "violations", "--out", tmp_path, *QUICK],
         "puzzle.png": ["paint", model, made / "puzzle.png", "--out", tmp_path, "--set", "effort.steps=1"],

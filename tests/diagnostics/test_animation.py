@@ -4,12 +4,12 @@ import pytest
 import torch
 from commands import app
 from diffusers import DDPMScheduler
-from miniature import miniature, pictures
 from PIL import Image
+from small_model import pictures, small_model
 from typer.testing import CliRunner
 
 from path_fast import Schedule
-from path_fast.diagnostics.animation import Frame, film, write_gif
+from path_fast.diagnostics.animation import Frame, frames_of, write_gif
 from path_fast.models import Effort
 from path_fast.models._painting import Painting
 from path_fast.tasks import sudoku
@@ -21,11 +21,11 @@ def solve(*arguments):
     return CliRunner().invoke(app, ["solve", sudoku.to_text(PUZZLE), "--device", "cpu", *map(str, arguments)])
 
 
-def test_filming_changes_no_picture():
-    pipe, puzzles, schedule = miniature(), pictures(2), Schedule((2, 0, 2))
+def test_animating_changes_no_picture():
+    pipe, puzzles, schedule = small_model(), pictures(2), Schedule((2, 0, 2))
     pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
     pipe.register_to_config(schedule=asdict(schedule))
-    frames = film(Painting(pipe, Effort()), puzzles, torch.Generator().manual_seed(1))
+    frames = frames_of(Painting(pipe, Effort()), puzzles, torch.Generator().manual_seed(1))
     images = pipe(puzzles, generator=torch.Generator().manual_seed(1)).images
     assert [frame[2:4] for frame in frames] == [(0, 1), (0, 2), (1, 2), (2, 2), (3, 4)]
     assert torch.equal(frames[-1].picture.clamp(0, 1), images[0, 0])
@@ -50,7 +50,7 @@ def test_the_command_writes_a_frame_for_each_step(tmp_path):
         assert gif.n_frames == 2
 
 
-def test_a_search_is_filmed_with_its_guesses_in_green(tmp_path):
+def test_a_search_is_animated_with_its_guesses_in_green(tmp_path):
     hard = "800000000003600000070090200050007000000045700000100030001000068008500010090000400"  # Arto Inkala's
     assert CliRunner().invoke(app, ["solve", hard, "--n-sup=14", "--animate", str(tmp_path / "a.gif")]).exit_code == 0
     with Image.open(tmp_path / "a.gif") as gif:
@@ -63,6 +63,6 @@ def test_a_search_is_filmed_with_its_guesses_in_green(tmp_path):
 
 
 @pytest.mark.parametrize(("arguments", "message"), [(["a.png"], ".gif"), (["a.gif", "--breadth", 2], "one start")])
-def test_what_cannot_be_filmed_is_refused(arguments, message):
+def test_what_cannot_be_animated_is_refused(arguments, message):
     result = solve("--animate", *arguments)
     assert (result.exit_code, message in result.stderr) == (2, True)

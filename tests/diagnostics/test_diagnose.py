@@ -39,7 +39,7 @@ def rows(folder, name):
 
 
 @pytest.mark.slow
-def test_the_miniature_is_diagnosed_beside_its_baseline(tmp_path, monkeypatch):
+def test_the_small_model_is_diagnosed_beside_its_baseline(tmp_path, monkeypatch):
     monkeypatch.setattr(ablations, "_SPREADS", (0.2,))
     monkeypatch.setattr(ablations, "_PEAKS", (0.1, 0.9))
     monkeypatch.setattr(recovery, "_POINTS", (0.5,))

@@ -133,8 +133,8 @@ def test_arc_votes_over_augmentations_and_sureness_breaks_ties(separator):
             ballot.names.append(separator.join([task, f"t{symmetry}", colours]) if symmetry else task)
             grids = (arc_tokens(grid, symmetry, colours) for grid in ([[given, 0]], right, answer))
             ballot.add(torch.tensor([len(ballot.names) - 1]), *grids, torch.tensor([q_halt]))
-    marks = {name: each.tolist() for name, each in ballot.marks().items()}
-    assert marks == {"pass@1": [0.5, 0], "pass@2": [1, 0], "whole_pass@1": [False] * 2, "whole_pass@2": [True, False]}
+    scores = {name: each.tolist() for name, each in ballot.scores().items()}
+    assert scores == {"pass@1": [0.5, 0], "pass@2": [1, 0], "whole_pass@1": [False] * 2, "whole_pass@2": [True, False]}
 
 
 def test_arc_finds_a_training_example_that_was_moved_and_padding_answers_none():
@@ -142,7 +142,7 @@ def test_arc_finds_a_training_example_that_was_moved_and_padding_answers_none():
     ballot = Ballot(["right", "padding"])
     for task, answer in enumerate((label, 0 * label)):
         ballot.add(torch.tensor([task]), *(each.view(1, 900) for each in (given, label, answer)), torch.zeros(1))
-    assert ballot.marks()["pass@1"].tolist() == [1, 0]
+    assert ballot.scores()["pass@1"].tolist() == [1, 0]
 
 
 def scored_on_arc(folder, label):

@@ -10,8 +10,8 @@ import pytest
 import torch
 from diffusers import DDPMScheduler
 from hosts import HOSTS
-from miniature import miniature, pictures
 from safetensors.torch import load_file, save_file
+from small_model import pictures, small_model
 from support import DEVICE, FUSED, ON_GPU
 
 import path_fast
@@ -247,7 +247,7 @@ def test_an_export_that_upstream_would_run_differently_is_refused(tmp_path):
     with pytest.raises(CheckpointError, match="a TRM cannot be exported as 'path'"):
         exported(tmp_path, "path")
     with pytest.raises(CheckpointError, match=r"no PaTh with step_size=0\.5"):
-        export_checkpoint(miniature(step_size=0.5), tmp_path / "final.pt", "path")
+        export_checkpoint(small_model(step_size=0.5), tmp_path / "final.pt", "path")
     with pytest.raises(CheckpointError, match="a Linear cannot be exported"):
         export_checkpoint(torch.nn.Linear(1, 1), tmp_path / "final.pt", "path")
     assert not list(tmp_path.iterdir())
@@ -320,7 +320,7 @@ def test_a_path_checkpoint_with_the_authors_names(shared, tmp_path, capsys):
 
 
 def test_a_pipeline_goes_there_and_back(tmp_path):
-    pipe = miniature(encoder_positions=False, encoder_timestep=True, bridge="normalized", mlp_t=True)
+    pipe = small_model(encoder_positions=False, encoder_timestep=True, bridge="normalized", mlp_t=True)
     export_checkpoint(pipe, tmp_path / "final.pt", "path")
     told = {"h_cycles": 1, "l_cycles": 1, "n_sup": 2, "num_heads": 2, "image_size": 16}
     with pytest.raises(CheckpointError, match="cannot tell encoder_timestep:"):

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from commands import app
-from miniature import miniature
+from small_model import small_model
 from typer.testing import CliRunner
 
 import path_fast
@@ -88,7 +88,7 @@ def test_two_onnx_steps_are_a_think_of_two(tmp_path, seq_len, mlp_t):
 
 
 def test_a_pipeline_gives_its_thinkers_step(tmp_path):
-    (pipe := miniature()).save_pretrained(tmp_path / "model")
+    (pipe := small_model()).save_pretrained(tmp_path / "model")
     c = torch.randn(1, 4, 64)
     given = {"c": c.numpy(), "y": 0 * c.numpy(), "z": 0 * c.numpy(), "fresh": np.ones(1, bool)}
     logits = converted(tmp_path / "model", tmp_path).run(["logits"], given)[0]

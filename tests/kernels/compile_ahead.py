@@ -20,11 +20,11 @@ from triton.backends.compiler import GPUTarget
 from path_fast import PaThPipeline, reference
 from path_fast._shipped import ASSETS, DEFAULT, PAPER_SIZE
 from path_fast.engine.backends.gpu import gradients, plan
-from path_fast.engine.backends.gpu.canvas import Buffers, FusedCanvas
+from path_fast.engine.backends.gpu.denoiser import Buffers, FusedDenoiser
 from path_fast.engine.backends.gpu.layout import core_of
 from path_fast.engine.backends.gpu.recursion import recurse
-from path_fast.engine.canvas import GUIDED, Canvas
 from path_fast.engine.core import draw_seed
+from path_fast.engine.denoiser import GUIDED, Denoiser
 from path_fast.kernels import attention_backward, descriptors, launch
 from path_fast.kernels.attention import attention_to_fp8
 from path_fast.kernels.deferred_norm import Stream
@@ -82,13 +82,13 @@ def feed_fp8():
 
 def paint(model):
     pipe = PaThPipeline.from_pretrained(ASSETS / model, dtype=torch.bfloat16).to(META)
-    plain = Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
+    plain = Denoiser(pipe.steering.encoder, pipe.steering.adapter, pipe.painter)
     buffers = Buffers.allocate(plain, 2)
-    canvas = FusedCanvas(plain, "triton", buffers)
+    denoiser = FusedDenoiser(plain, "triton", buffers)
     if model == PAPER_SIZE:  # an encoder with codes has no kernels
-        canvas.encode(buffers.x_t, buffers.x_t, buffers.t)
-    canvas.steer(GUIDED, buffers.logits[GUIDED])
-    canvas.paint(buffers.x_t, buffers.t)
+        denoiser.encode(buffers.x_t, buffers.x_t, buffers.t)
+    denoiser.steer(GUIDED, buffers.logits[GUIDED])
+    denoiser.paint(buffers.x_t, buffers.t)
 
 
 def describe(kernel):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 import torch
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 
 from path_fast import Adaptive, Schedule
 from path_fast.engine.session import Heads
@@ -70,7 +70,7 @@ def seeded():
 
 @pytest.mark.parametrize("guidance", [1, 2])
 def test_without_a_tolerance_it_is_one_full_think(guidance):
-    pipe, puzzles = miniature(), pictures(3)
+    pipe, puzzles = small_model(), pictures(3)
     adaptive = pipe(puzzles, Adaptive(2, 3, tolerance=0), guidance_scale=guidance, generator=seeded())
     fixed = pipe(puzzles, Schedule.quick(2, 3), guidance_scale=guidance, generator=seeded())
     torch.testing.assert_close(adaptive.images, fixed.images, atol=1e-4, rtol=0)
@@ -79,7 +79,7 @@ def test_without_a_tolerance_it_is_one_full_think(guidance):
 
 @pytest.mark.parametrize("schedule", ["adaptive", "efficient"])
 def test_a_stream_gives_what_separate_calls_give(schedule):
-    pipe, batches = miniature(), [pictures(2), pictures(0), pictures(3), pictures(1)]
+    pipe, batches = small_model(), [pictures(2), pictures(0), pictures(3), pictures(1)]
     schedule = pipe.make_schedule(schedule, num_inference_steps=2, n_sup=3)
     for batch, out in zip(batches, pipe.stream(((batch, seeded()) for batch in batches), schedule), strict=True):
         torch.testing.assert_close(out.images, pipe(batch, schedule, generator=seeded()).images, atol=1e-4, rtol=0)

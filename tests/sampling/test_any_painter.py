@@ -4,7 +4,7 @@ from diffusers import DDIMPipeline, DDIMScheduler, DDPMScheduler, UNet2DConditio
 from support import DEVICE, DTYPE, FUSED, assert_matches, randn
 
 import path_fast
-from path_fast.engine.canvas import GUIDED, Canvas
+from path_fast.engine.denoiser import GUIDED, Denoiser
 from path_fast.reference import painter
 from path_fast.sampling import PaThPipeline, Schedule, Steering
 
@@ -128,19 +128,19 @@ def test_blocks_without_kernels_run_between_fused_ones(down, widths, fused, back
     modules, ran = (pipe.steering.encoder, pipe.steering.adapter, pipe.painter), set()
     inputs = (randn(2, 4, 11, dtype=dtype), randn(2, 3, 8, 8, dtype=dtype), torch.tensor([35], device=DEVICE))
 
-    def step(canvas, logits, x_t, t):
-        canvas.steer(GUIDED, logits)
-        return canvas.paint(x_t, t)[0]
+    def step(denoiser, logits, x_t, t):
+        denoiser.steer(GUIDED, logits)
+        return denoiser.paint(x_t, t)[0]
 
     with pytest.warns(path_fast.SlowPathWarning):
-        opened = pipe._canvas(2)
-    with opened as canvas:
+        opened = pipe._denoiser(2)
+    with opened as denoiser:
         for name, module in pipe.painter.named_modules():
             module.register_forward_hook(lambda *_, name=name: ran.add(name))
-        picture = step(canvas, *inputs)
+        picture = step(denoiser, *inputs)
     for line in lines[2:]:
         assert (line.partition(":")[0].removeprefix("painter.") in ran) == ("runs as it is" in line), line
-    assert_matches(picture, lambda *all: step(Canvas(*all[:3]), *all[3:]), *modules, *inputs)
+    assert_matches(picture, lambda *all: step(Denoiser(*all[:3]), *all[3:]), *modules, *inputs)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import json
 import pytest
 import torch
 from commands import app
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 from typer.testing import CliRunner
 
 from path_fast import TRM, PaThPipeline, Schedule
@@ -42,7 +42,7 @@ def test_unrest_is_the_mean_change_of_the_logits_over_the_last_three_steps():
 
 
 def test_a_pipelines_starts_are_solves_from_their_own_noise():
-    pipe, puzzles, schedule = miniature().run_on("reference"), pictures(2), Schedule((2, 1))
+    pipe, puzzles, schedule = small_model().run_on("reference"), pictures(2), Schedule((2, 1))
 
     def noise():
         return [torch.Generator().manual_seed(seed) for seed in range(2)]
@@ -56,7 +56,7 @@ def test_a_pipelines_starts_are_solves_from_their_own_noise():
 
 
 def test_an_equilibrium_pipeline_is_stored_and_thinks_adaptively(tmp_path):
-    miniature(**EQR).save_pretrained(tmp_path)
+    small_model(**EQR).save_pretrained(tmp_path)
     pipe = PaThPipeline.from_pretrained(tmp_path).run_on("reference")
     assert (pipe.thinker.L_level.step_size, pipe.thinker.L_level.noise_scale) == (0.95, 0.01)
     first, second = (pipe(torch.ones(1, 1, 16, 16), "adaptive", 1, 2, generator=torch.Generator()) for _ in range(2))

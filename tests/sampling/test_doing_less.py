@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 
 import path_fast
 from path_fast import Adaptive, PaThPipeline, Schedule
@@ -28,8 +28,8 @@ def solve(pipe, schedule):
 
 @pytest.mark.parametrize(("schedule", "null_thinks"), [(Schedule((2, 1), carry=True), 2), (Adaptive(2, 2), 1)])
 def test_a_later_process_reads_the_null_branch_and_paints_the_same(cache, tmp_path, schedule, null_thinks):
-    miniature().save_pretrained(tmp_path / "model")
-    solve(miniature(), Schedule((1,)))  # the first-use check would count as a think
+    small_model().save_pretrained(tmp_path / "model")
+    solve(small_model(), Schedule((1,)))  # the first-use check would count as a think
     (first, thinks), (second, fewer) = (
         solve(PaThPipeline.from_pretrained(tmp_path / "model"), schedule) for _ in range(2)
     )
@@ -52,7 +52,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_is_never_stale(cache, monkeypatch, change):
-    pipe, schedule = miniature(), Schedule((2,))
+    pipe, schedule = small_model(), Schedule((2,))
     before, _ = solve(pipe, schedule)
     CHANGES[change](pipe)
     after, _ = solve(pipe, schedule)
@@ -63,7 +63,7 @@ def test_it_is_never_stale(cache, monkeypatch, change):
 
 @pytest.mark.parametrize("damage", [lambda data: data[:50], lambda data: data[:-99] + b"\x55" + data[-98:]])
 def test_a_damaged_file_is_thought_again(cache, damage):
-    pipe, schedule = miniature(), Schedule((2,))
+    pipe, schedule = small_model(), Schedule((2,))
     before, _ = solve(pipe, schedule)
     (file,) = cache.iterdir()
     file.write_bytes(damage(whole := file.read_bytes()))
@@ -73,7 +73,7 @@ def test_a_damaged_file_is_thought_again(cache, damage):
 
 def test_the_cache_is_bounded_and_an_unwritable_one_only_warns(cache, monkeypatch):
     monkeypatch.setattr(null_cache, "MOST_FILES", 2)
-    solve(pipe := miniature(), Schedule((1, 2, 3)))
+    solve(pipe := small_model(), Schedule((1, 2, 3)))
     files = list(cache.iterdir())
     assert len(files) == 2
     monkeypatch.setenv("PATH_FAST_CACHE", str(files[0]))
@@ -83,7 +83,7 @@ def test_the_cache_is_bounded_and_an_unwritable_one_only_warns(cache, monkeypatc
 
 @pytest.mark.parametrize("own", ["efficient", Schedule((3, 0), carry=True), Adaptive(4, 2, 0.5)])
 def test_a_model_keeps_its_default_schedule_and_names_keep_their_meaning(tmp_path, own):
-    PaThPipeline(**miniature().components, schedule=own).save_pretrained(tmp_path)
+    PaThPipeline(**small_model().components, schedule=own).save_pretrained(tmp_path)
     pipe = PaThPipeline.from_pretrained(tmp_path)
     assert pipe.make_schedule() == pipe.make_schedule(own)
     assert pipe.make_schedule("quick") == Schedule.quick(2)
@@ -92,7 +92,7 @@ def test_a_model_keeps_its_default_schedule_and_names_keep_their_meaning(tmp_pat
 
 
 def test_a_default_schedule_that_is_none_is_refused(tmp_path):
-    miniature().save_pretrained(tmp_path)
+    small_model().save_pretrained(tmp_path)
     index = json.loads((tmp_path / "model_index.json").read_text())
     (tmp_path / "model_index.json").write_text(json.dumps(index | {"cpu_schedule": {"depth": 3}}))
     with pytest.raises(path_fast.CheckpointError, match="neither the name of a schedule"):
@@ -100,7 +100,7 @@ def test_a_default_schedule_that_is_none_is_refused(tmp_path):
 
 
 def test_painting_can_stop_early_on_the_predicted_picture():
-    pipe, puzzles = miniature(), pictures(2)
+    pipe, puzzles = small_model(), pictures(2)
     first = next(pipe.trace(puzzles, Schedule.quick(2, 4), generator=torch.Generator().manual_seed(0)))
     early = pipe(puzzles, Adaptive(2, 4, tolerance=0, stop_after=1), generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(early.images, first.clean.clamp(0, 1))

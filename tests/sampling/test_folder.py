@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 from diffusers import DDPMScheduler
-from miniature import miniature, pictures
 from safetensors.torch import load, save_file
+from small_model import pictures, small_model
 
 from path_fast import CheckpointError, PaThPipeline
 
@@ -21,13 +21,13 @@ PAINTER, SCHEDULER = "painter/diffusion_pytorch_model.safetensors", "scheduler/s
 @pytest.fixture(scope="module")
 def old():
     torch.manual_seed(1)
-    return miniature(num_layers=2)
+    return small_model(num_layers=2)
 
 
 @pytest.fixture(scope="module")
 def new():
     torch.manual_seed(2)
-    return miniature(num_layers=2, n_sup=3)
+    return small_model(num_layers=2, n_sup=3)
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def contents(folder):
 
 
 def test_a_saved_pipeline_comes_back_whole(tmp_path):
-    pipe, puzzles = miniature(bridge="normalized"), pictures(1)
+    pipe, puzzles = small_model(bridge="normalized"), pictures(1)
     pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
     pipe.save_pretrained(tmp_path / "model")
     loaded = PaThPipeline.from_pretrained(tmp_path / "model")
@@ -59,7 +59,7 @@ def test_a_saved_pipeline_comes_back_whole(tmp_path):
 
 
 def test_the_guidance_is_stored_and_is_the_default_of_a_call(tmp_path):
-    PaThPipeline(**miniature().components, guidance_scale=1).save_pretrained(tmp_path)
+    PaThPipeline(**small_model().components, guidance_scale=1).save_pretrained(tmp_path)
     pipe, puzzles = PaThPipeline.from_pretrained(tmp_path), pictures(1)
     usual, plain, guided = (
         pipe(puzzles, guidance_scale=scale, generator=torch.Generator()).images for scale in (None, 1, 2)
@@ -71,7 +71,7 @@ def test_the_guidance_is_stored_and_is_the_default_of_a_call(tmp_path):
 
 
 def test_a_changed_depth_is_saved_and_parts_and_dtype_may_be_given(tmp_path):
-    pipe, scheduler = miniature(), DDPMScheduler()
+    pipe, scheduler = small_model(), DDPMScheduler()
     pipe.thinker.n_sup = 7
     pipe.save_pretrained(tmp_path)
     loaded = PaThPipeline.from_pretrained(tmp_path, torch_dtype=torch.bfloat16, scheduler=scheduler)

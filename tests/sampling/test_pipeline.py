@@ -6,8 +6,8 @@ import nvtx
 import pytest
 import torch
 from diffusers import DDIMScheduler, DDPMScheduler, EulerDiscreteScheduler
-from miniature import SIZE, miniature, pictures
 from PIL import Image
+from small_model import SIZE, pictures, small_model
 from support import DEVICE
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -36,7 +36,7 @@ def as_the_paper_does(pipe, puzzles, schedule, guidance=2.0):
     ("ddpm", "encoder_timestep", "guidance"), [(False, False, 2), (True, True, 3), (True, False, 1)]
 )
 def test_the_savings_change_no_result(schedule, ddpm, encoder_timestep, guidance):
-    pipe, puzzles = miniature(encoder_timestep=encoder_timestep), pictures(3)
+    pipe, puzzles = small_model(encoder_timestep=encoder_timestep), pictures(3)
     if ddpm:
         pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
     expected = as_the_paper_does(pipe.run_on("reference"), puzzles, schedule, guidance)
@@ -48,7 +48,7 @@ def test_the_savings_change_no_result(schedule, ddpm, encoder_timestep, guidance
 
 @pytest.mark.triton
 def test_the_fused_pipeline_paints_what_the_reference_paints():
-    pipe, puzzles, schedule = miniature().to(DEVICE), pictures(1).to(DEVICE), Schedule((1, 1), carry=True)
+    pipe, puzzles, schedule = small_model().to(DEVICE), pictures(1).to(DEVICE), Schedule((1, 1), carry=True)
     images = pipe.run_on("triton")(puzzles, schedule, generator=seeded()).images
     assert pipe.last_backend.name == pipe.thinker.last_backend.name == "triton"
     torch.testing.assert_close(
@@ -57,7 +57,7 @@ def test_the_fused_pipeline_paints_what_the_reference_paints():
 
 
 def test_a_seed_fixes_the_picture_and_a_seed_each_frees_it_from_its_batch():
-    pipe, puzzles = miniature(), pictures(2)
+    pipe, puzzles = small_model(), pictures(2)
     both = pipe(puzzles, generator=[seeded(1), seeded(2)]).images
     assert torch.equal(both, pipe(puzzles, generator=[seeded(1), seeded(2)]).images)
     torch.testing.assert_close(both[1:], pipe(puzzles[1:], generator=seeded(2)).images, atol=1e-4, rtol=0)
@@ -65,7 +65,7 @@ def test_a_seed_fixes_the_picture_and_a_seed_each_frees_it_from_its_batch():
 
 
 def test_pictures_go_in_and_out_in_several_forms():
-    pipe = miniature()
+    pipe = small_model()
     drawn = pipe(pictures(2), output_type="pil").images
     assert [(picture.mode, picture.size) for picture in drawn] == [("L", (SIZE, SIZE))] * 2
     assert pipe(tuple(drawn), output_type="np", return_dict=False)[0].shape == (2, SIZE, SIZE, 1)
@@ -74,7 +74,7 @@ def test_pictures_go_in_and_out_in_several_forms():
 
 
 def test_progress_goes_to_standard_error(capsys):
-    pipe = miniature()
+    pipe = small_model()
     pipe.set_progress_bar_config()
     pipe(pictures(1), "standard", num_inference_steps=3)
     assert "3/3" in capsys.readouterr().err
@@ -95,7 +95,7 @@ def test_ranges_nest_from_denoising_step_to_block(monkeypatch):
         def __exit__(self, *_):
             stack.pop()
 
-    pipe, puzzles = miniature().to(DEVICE).run_on("triton", graphs=False), pictures(1)
+    pipe, puzzles = small_model().to(DEVICE).run_on("triton", graphs=False), pictures(1)
     monkeypatch.setattr(nvtx, "annotate", Recorded)
     pipe(puzzles, Schedule((2,)), guidance_scale=1)
     assert paths["denoising step/think/round/update z/block"] >= 2
@@ -104,7 +104,7 @@ def test_ranges_nest_from_denoising_step_to_block(monkeypatch):
 
 @pytest.mark.parametrize("schedule", SCHEDULES, ids=str)
 def test_flops_are_what_a_counter_sees(schedule):
-    pipe, puzzles = miniature(), pictures(3)
+    pipe, puzzles = small_model(), pictures(3)
     flops = pipe.flops(schedule, batch=3)
     # The counter does not know the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
@@ -135,18 +135,18 @@ def test_flops_are_what_a_counter_sees(schedule):
 )
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
-        miniature()(**{"puzzles": pictures(1)} | arguments)
+        small_model()(**{"puzzles": pictures(1)} | arguments)
 
 
 def test_other_schedulers_are_refused():
-    pipe = miniature()
+    pipe = small_model()
     pipe.scheduler = EulerDiscreteScheduler()
     with pytest.raises(TypeError, match="DDIM or DDPM"):
         pipe(pictures(1))
 
 
 def test_arguments_of_a_wrong_kind_are_named():
-    pipe, puzzles = miniature(), pictures(2)
+    pipe, puzzles = small_model(), pictures(2)
     for generator in (0, (seeded(), seeded())):
         with pytest.raises(TypeError, match="a list of them"):
             pipe(puzzles, generator=generator)
@@ -161,7 +161,7 @@ def test_arguments_of_a_wrong_kind_are_named():
 
 
 def test_a_part_that_was_assigned_is_checked():
-    pipe, unet = miniature(), miniature().painter
+    pipe, unet = small_model(), small_model().painter
     pipe.painter.half()
     with pytest.raises(ValueError, match=r"float32 on cpu, and the Painter torch.float16 on cpu: call pipe.to"):
         pipe(pictures(1))
@@ -183,21 +183,21 @@ def test_a_part_that_was_assigned_is_checked():
     ids=["offset", "variance", "hint"],
 )
 def test_a_scheduler_that_cannot_work_is_refused(hint, scheduler, message):
-    pipe = miniature(hint=hint)
+    pipe = small_model(hint=hint)
     pipe.scheduler = scheduler
     with pytest.raises(ValueError, match=message):
         pipe(pictures(1))
 
 
 def test_trailing_timesteps_are_as_many_as_were_asked_for():
-    pipe = miniature()
+    pipe = small_model()
     pipe.scheduler = DDIMScheduler(4800, timestep_spacing="trailing")
     timesteps = [moment.t for moment in pipe.trace(pictures(1), Schedule.quick(1, 7), guidance_scale=1)]
     assert timesteps == [4799, 4113, 3428, 2742, 2056, 1370, 685]
 
 
 def test_a_moment_shows_the_clean_picture_where_the_painter_predicts_noise():
-    pipe = miniature()
+    pipe = small_model()
     pipe.scheduler = DDIMScheduler.from_config(pipe.scheduler.config, prediction_type="epsilon")
     (moment,) = pipe.trace(pictures(1), Schedule((1,)))
     signal = pipe.scheduler.alphas_cumprod[moment.t]
@@ -205,14 +205,14 @@ def test_a_moment_shows_the_clean_picture_where_the_painter_predicts_noise():
 
 
 def test_pictures_that_are_not_finite_come_with_a_warning():
-    pipe = miniature()
+    pipe = small_model()
     pipe.painter.conv_out.bias.data.fill_(torch.nan)
     with pytest.warns(RuntimeWarning, match="2 of 2 pictures are not finite"):
         pipe(pictures(2), Schedule((1,)))
 
 
 def test_threads_share_a_pipeline():
-    pipe, puzzles = miniature().to(DEVICE), pictures(1)
+    pipe, puzzles = small_model().to(DEVICE), pictures(1)
     pipe.scheduler = DDPMScheduler.from_config(pipe.scheduler.config)
 
     def solve(steps):
@@ -225,7 +225,7 @@ def test_threads_share_a_pipeline():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_another_solve_may_run_between_the_steps_of_a_trace(device):
-    pipe, (puzzles, others), schedule = miniature().to(device), pictures(2).split(1), Schedule((1, 0))
+    pipe, (puzzles, others), schedule = small_model().to(device), pictures(2).split(1), Schedule((1, 0))
     alone = pipe(puzzles, schedule, generator=seeded()).images
     trace = pipe.trace(puzzles, schedule, generator=seeded())
     next(trace)

@@ -3,7 +3,7 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 
 import path_fast
 from path_fast import Adaptive, PaThPipeline, Search
@@ -86,7 +86,7 @@ def test_every_token_gets_the_clue_of_every_output():
 
 
 def test_a_seed_fixes_a_search_whatever_its_neighbours():
-    pipe, puzzles = miniature(), pictures(3)
+    pipe, puzzles = small_model(), pictures(3)
 
     def solve(rows):
         return pipe(puzzles[rows], Search(30, 2), generator=[torch.Generator().manual_seed(row) for row in rows])
@@ -99,7 +99,7 @@ def test_a_seed_fixes_a_search_whatever_its_neighbours():
 
 
 def test_it_can_be_a_models_default_and_paints_as_an_adaptive_default_does(tmp_path):
-    parts = miniature().components
+    parts = small_model().components
     PaThPipeline(**parts, schedule=Search(9, guesses=2)).save_pretrained(tmp_path)
     pipe = PaThPipeline.from_pretrained(tmp_path)
     assert pipe.make_schedule() == Search(9, guesses=2)

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 import torch
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 from support import DEVICE, DTYPE
 
 from path_fast import Adaptive, PaThPipeline, Schedule, SlowPathWarning
@@ -72,7 +72,7 @@ def solve_and_compare(pipe, puzzles, schedule):
 
 def fused_and_compare(pipe, puzzles, schedule, monkeypatch):
     """By the rule for kernels, on the pictures and on every think's logits."""
-    for module in ("thinker_check", "canvas"):  # the check on first use would take as long again
+    for module in ("thinker_check", "denoiser"):  # the check on first use would take as long again
         monkeypatch.setattr(f"path_fast.engine.backends.gpu.{module}.check_once", lambda *_: None)
 
     def results(solve, backend, dtype):
@@ -112,7 +112,7 @@ def test_the_fused_path_at_266_tokens_shares_the_null_branch_only_until_the_hint
 
 
 def test_a_hint_keeps_the_null_branch_thinking_and_a_carried_state_can_be_reset():
-    rows = [rows for rows, _ in solve_and_compare(miniature(hint=30), pictures(2), Schedule((1, 1, 1)))]
+    rows = [rows for rows, _ in solve_and_compare(small_model(hint=30), pictures(2), Schedule((1, 1, 1)))]
     assert rows == [2, 1, 2, 1, 2, 2]
     pipe, puzzles = built(EightPixels()), torch.rand(1, 1, 8, 8)
     solve_and_compare(pipe, puzzles, Schedule((1, 1, 1), carry=True, reset_every=2))
@@ -121,7 +121,7 @@ def test_a_hint_keeps_the_null_branch_thinking_and_a_carried_state_can_be_reset(
 
 
 def test_an_adaptive_solve_takes_the_hint_too():
-    pipe, puzzles = miniature(hint=80), pictures(2)
+    pipe, puzzles = small_model(hint=80), pictures(2)
     images = pipe(puzzles, Adaptive(2, steps=2, tolerance=0), generator=seeded()).images
     torch.testing.assert_close(images, in_full(pipe, puzzles, Schedule.quick(2, 2)), atol=2e-4, rtol=0)
 
@@ -184,7 +184,7 @@ def test_an_adapter_sees_each_pixel_of_the_puzzle_in_its_place(patch):
 
 
 def test_such_a_model_is_saved_with_that_sight(tmp_path):
-    pipe, puzzles = miniature(puzzle_pixels=True), pictures(2)
+    pipe, puzzles = small_model(puzzle_pixels=True), pictures(2)
     pipe.save_pretrained(tmp_path)
     loaded = PaThPipeline.from_pretrained(tmp_path)
     before, after = (

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from marking import examples, marks, rngs
 from PIL import Image, ImageDraw
+from scoring import examples, rngs, scores
 
 from path_fast.tasks.pictures._points import as_points, drawn
 from path_fast.tasks.pictures.polygon import Polygon
@@ -41,17 +41,17 @@ def test_the_polygon_judge_passes_the_reference_and_fails_one_swap(number, rng):
     points, order = as_points(facts["points"]), facts["order"]
     assert sorted(order) == list(range(len(points)))
     assert is_simple(points, order)
-    assert marks(task, facts) == {"puzzle_accuracy": True, "valid": True, "area_ratio": 1, "optimal": 1}
+    assert scores(task, facts) == {"puzzle_accuracy": True, "valid": True, "area_ratio": 1, "optimal": 1}
     swaps = [[*order[:n], order[n + 1], order[n], *order[n + 2 :]] for n in range(len(order) - 1)]
-    assert not marks(task, facts, order=min(swaps, key=lambda swap: area(points, swap)))["puzzle_accuracy"]
+    assert not scores(task, facts, order=min(swaps, key=lambda swap: area(points, swap)))["puzzle_accuracy"]
 
 
 def test_a_smaller_polygon_is_valid_and_a_crossed_or_partial_one_is_not():
     facts = {"points": [[10, 10], [110, 10], [110, 110], [10, 110], [60, 30]], "order": [0, 4, 1, 2, 3]}
-    smaller = marks(Polygon(), facts, order=[0, 1, 2, 4, 3])
+    smaller = scores(Polygon(), facts, order=[0, 1, 2, 4, 3])
     assert smaller == {"puzzle_accuracy": False, "valid": True, "area_ratio": 6000 / 9000, "optimal": 0}
     for order in ([0, 4, 1, 3, 2], [0, 1, 2, 3]):
-        assert not marks(Polygon(), facts, order=order)["valid"]
+        assert not scores(Polygon(), facts, order=order)["valid"]
     assert not Polygon().judge(facts, Image.new("L", (128, 128), "white"))["valid"]
 
 
@@ -100,12 +100,12 @@ def test_the_steiner_judge_passes_the_reference_and_fails_an_edge_less_or_more(r
     plain = spanning_edges(points)
     gain = length(points, plain) / length(dots, edges)
     assert 1 < gain < 2 / 3**0.5
-    assert marks(task, facts) == {"puzzle_accuracy": True, "valid": True, "length_ratio": pytest.approx(1)}
+    assert scores(task, facts) == {"puzzle_accuracy": True, "valid": True, "length_ratio": pytest.approx(1)}
     longer = task.judge(facts, drawn(128, points, plain))
     assert longer == {"puzzle_accuracy": False, "valid": True, "length_ratio": pytest.approx(gain)}
-    assert not marks(task, facts, edges=sorted(edges, key=lambda edge: length(dots, [edge]))[:-1])["valid"]
+    assert not scores(task, facts, edges=sorted(edges, key=lambda edge: length(dots, [edge]))[:-1])["valid"]
     chord = max(itertools.combinations(range(len(dots)), 2), key=lambda edge: length(dots, [edge]))
-    assert not marks(task, facts, edges=[*edges, chord])["valid"]
+    assert not scores(task, facts, edges=[*edges, chord])["valid"]
 
 
 @examples(15)
@@ -116,12 +116,12 @@ def test_a_square_lies_on_its_curve_and_fails_when_shrunk(rng):
     assert 0 <= np.min(facts["curve"]) <= np.max(facts["curve"]) <= 127
     assert abs(corners[:, None] - curve).min(1).max() < 0.6  # a circle has a sample every 1.04 pixels
     assert corners - corners.mean() == pytest.approx((corners[0] - corners.mean()) * 1j ** np.arange(4), abs=0.02)
-    true = marks(task, facts)
+    true = scores(task, facts)
     assert true["puzzle_accuracy"]
     assert true["squareness"] > 0.93
     assert true["alignment"] >= -1
     shrunk = corners.mean() + 0.6 * (corners - corners.mean())
-    assert not marks(task, facts, corners=np.column_stack([shrunk.real, shrunk.imag]))["puzzle_accuracy"]
+    assert not scores(task, facts, corners=np.column_stack([shrunk.real, shrunk.imag]))["puzzle_accuracy"]
 
 
 def test_squareness_and_alignment_are_the_papers():

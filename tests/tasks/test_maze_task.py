@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from marking import FULL_MARKS, examples, marks, rngs
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
+from scoring import FULL_SCORES, examples, rngs, scores
 
 from path_fast.tasks.pictures.maze import Maze
 from path_fast.tasks.pictures.maze._carving import CARVERS, hardest_path
@@ -42,12 +42,12 @@ def test_the_judge_passes_the_path_and_fails_one_cell_less_or_more(shape, size, 
     task = Maze(shapes=[shape], sizes=[size])
     facts = task.make("test", 0, rng)
     path, around = facts["path"], lattice(shape, size).neighbours
-    assert marks(task, facts) == FULL_MARKS
-    short = marks(task, facts, path=path[:-1])
+    assert scores(task, facts) == FULL_SCORES
+    short = scores(task, facts, path=path[:-1])
     assert (short["exact"], short["violation"]) == (False, 0)
     assert short["coverage"] == pytest.approx(1 - 1 / len(path))
     place, aside = next((n, other) for n, cell in enumerate(path) for other in around[cell] if other not in path)
-    astray = marks(task, facts, path=[*path[: place + 1], aside, *path[place:]])
+    astray = scores(task, facts, path=[*path[: place + 1], aside, *path[place:]])
     assert (astray["exact"], astray["coverage"]) == (False, 1)
     assert astray["pass"] == pytest.approx(1 - 1 / (len(path) + 1))
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from marking import FULL_MARKS, examples, marks, rngs
 from scipy import ndimage
+from scoring import FULL_SCORES, examples, rngs, scores
 
 from path_fast.tasks import Data, DataError
 from path_fast.tasks.pictures.queens import Queens
@@ -35,8 +35,8 @@ def test_a_board_has_one_solution_which_alone_passes(size, rng):
     board, queens = facts["board"], facts["queens"]
     assert all(ndimage.label(np.reshape(board, (size, size)) == region)[1] == 1 for region in range(size))
     assert (by_trying_all(board, size) if size < 8 else list(solutions(board))) == [queens]
-    assert marks(task, facts) == FULL_MARKS
-    moved = marks(task, facts, queens=[*queens[1:], rng.choice([c for c in range(size**2) if c not in queens])])
+    assert scores(task, facts) == FULL_SCORES
+    moved = scores(task, facts, queens=[*queens[1:], rng.choice([c for c in range(size**2) if c not in queens])])
     assert not moved["puzzle_accuracy"]
     assert (moved["coverage"], moved["violation"]) == pytest.approx((1 - 1 / size, 1 / size))
 
@@ -58,7 +58,7 @@ def test_an_outside_board_takes_any_solution_and_a_large_one_is_reported(tmp_pat
     assert torch.equal(exam.puzzle(0), exam.puzzle(1))
     facts = Queens().pairs(Data(tmp_path), "test").read(range(1))[0].facts
     for queens, solved in (([1, 7, 8, 14], True), ([2, 4, 11, 13], True), ([0, 5, 10, 15], False), ([], False)):
-        assert marks(Queens(), facts, queens=queens)["puzzle_accuracy"] == solved
+        assert scores(Queens(), facts, queens=queens)["puzzle_accuracy"] == solved
     with pytest.raises(DataError, match="outside test"):
         Queens().examples(Data(tmp_path), torch.device("cpu"))
 

@@ -64,7 +64,7 @@ def test_the_shipped_thinker_follows_a_draft_of_the_solution(pipe, boards):
 @pytest.mark.parametrize("t", [95, 50, 10])
 def test_an_episode_denoises_as_ddpm_does(t):
     run = start(load_recipe("sudoku-small", smoke=True))
-    trainer = run.make_step(list(run.recipe.stages).index("drafts")).lesson
+    trainer = run.make_step(list(run.recipe.stages).index("drafts")).trainer
     belief, x_t = torch.randn(2, 81, 9).softmax(2), torch.randn(2, 1, 144, 144)
     (scheduler := DDPMScheduler.from_config(run.network.scheduler.config)).set_timesteps(20)
     torch.manual_seed(1)

@@ -1,4 +1,4 @@
-"""Miniatures really learn. They see puzzles with 12 clues of 16, and are marked on others."""
+"""Small models really learn. They see puzzles with 12 clues of 16, and are marked on others."""
 
 import json
 
@@ -39,7 +39,7 @@ optimizers.rest = { parameters = ["adapter.*", "painter.*"], lr = 5e-3, warmup =
 """
 
 
-def marks(trained, network):
+def scores(trained, network):
     answer = trained.recipe.model.answerer(network, trained.recipe.effort, torch.float32)
     found = evaluate(trained.recipe.task.exam(SYNTHETIC, "test"), answer, count=48, batch=48)
     return found["puzzle_accuracy"].float().mean(), found["cell_accuracy"].mean()
@@ -52,11 +52,11 @@ def test_a_path_learns_to_paint_solutions_and_is_at_chance_without_its_thinker(t
 
     trained = Trained(tmp_path / "run")
     network = trained.network(CPU)
-    solved, cells = marks(trained, network)
+    solved, cells = scores(trained, network)
     assert solved > 0.25  # guessing the four blanks solves one puzzle in 256
     assert cells > 0.65
     network.thinker.lm_head.weight.data.zero_()
-    solved, cells = marks(trained, network)
+    solved, cells = scores(trained, network)
     assert solved == 0
     assert cells == pytest.approx(0.25, abs=0.1)
 
@@ -66,7 +66,7 @@ def test_a_trm_learns_to_solve_and_to_halt(tmp_path):
     overrides += ["stages.thinker.optimizers.rest.lr=0.01", "stages.thinker.objective.halting_weight=0.5"]
     train(load_recipe("trm-sudoku", [*PUZZLES, *SMALL, *overrides]), tmp_path)
     trained = Trained(tmp_path)
-    assert marks(trained, trained.network(CPU))[0] > 0.7
+    assert scores(trained, trained.network(CPU))[0] > 0.7
     # Without halting, at most half of the rows would finish in each update.
     assert json.loads((tmp_path / "log.jsonl").read_text().splitlines()[-1])["solved"] > 0.7
 

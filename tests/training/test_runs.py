@@ -227,7 +227,7 @@ def test_a_run_that_diverges_stops_with_its_checkpoint_intact(tmp_path, monkeypa
     with pytest.raises(RunError, match="diverged"):
         train(tiny("sudoku-extreme", *wild, "checkpoint_minutes=1e-9"), tmp_path)
     assert all(tensor.isfinite().all() for name, tensor in tensors(tmp_path).items() if name.startswith("painter"))
-    assert len(closed) == 2  # the rehearsal's and the run's: NCCL cannot shut down while a graph of theirs lives
+    assert len(closed) == 2  # the dry run's and the run's: NCCL cannot shut down while a graph of theirs lives
 
 
 def test_the_log_forgets_steps_that_a_kill_has_lost(tmp_path):

@@ -223,9 +223,9 @@ def test_a_failed_sample_starts_again_from_its_own_answer():
     )
     step = run.make_step(4)
     step(0, 0.5)
-    first = copy.deepcopy(step.lesson.episodes)
+    first = copy.deepcopy(step.trainer.episodes)
     step(1, 0.5)
     assert step.read_metrics()["failed"] == 1
-    assert torch.equal(step.lesson.episodes.puzzle, first.puzzle)
-    assert not torch.equal(step.lesson.episodes.x_t, first.x_t)
-    assert (step.lesson.episodes.age == 0).all()
+    assert torch.equal(step.trainer.episodes.puzzle, first.puzzle)
+    assert not torch.equal(step.trainer.episodes.x_t, first.x_t)
+    assert (step.trainer.episodes.age == 0).all()

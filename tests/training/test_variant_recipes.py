@@ -60,7 +60,7 @@ def test_a_variant_by_overrides_trains_and_answers(overrides, size, tokens):
     run = start(tiny("sudoku-extreme", *BRIEF, "effort.steps=1", "effort.guidance=1", *overrides))
     step = run.make_step(1)
     step(0, 0)
-    assert (step.lesson.episodes.x_t.shape[-1], step.lesson.episodes.y.shape[2]) == (size, tokens)
+    assert (step.trainer.episodes.x_t.shape[-1], step.trainer.episodes.y.shape[2]) == (size, tokens)
     answer = run.recipe.model.answerer(run.network, run.recipe.effort, torch.float32)
     assert evaluate(run.recipe.task.exam(SYNTHETIC, "test"), answer, 1, 1)["violations"] > 0
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import app
-from miniature import miniature
+from small_model import small_model
 from typer.testing import CliRunner
 
 import path_fast
@@ -43,7 +43,7 @@ def test_a_crash_a_hang_and_an_error_each_cost_one_job():
 
 
 def test_the_command_checks_and_times_the_cpu_engine_beside_torch_compile(tmp_path):
-    miniature().save_pretrained(tmp_path / "model")
+    small_model().save_pretrained(tmp_path / "model")
     result = CliRunner().invoke(
         app, ["tune", "--model", str(tmp_path / "model"), "--batch=2", "--json", "--device=cpu"]
     )

@@ -5,14 +5,14 @@ import torch
 from PIL import Image
 
 from path_fast.tasks._images import to_picture
-from path_fast.tasks.pairs import Facts, Marks
+from path_fast.tasks.pairs import Facts, Scores
 from path_fast.tasks.pictures.folder import Pictures
 
 from .pictures import CELL, MARGIN
 
 
 class Judged(Pictures):
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
         """Of all that the pair shows, at the model's resolution, each painted cell must lie nearest to its own."""
         pair = (facts["solution"], facts["puzzle"])
         kinds = np.unique(np.concatenate([*map(_cells, pair)]), axis=0, return_inverse=True)[1]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import path_fast
 from bench.speed.cpu import peers  # noqa: F401 (it turns their reporting off)
-from path_fast.engine.canvas import GUIDED, Canvas
+from path_fast.engine.denoiser import GUIDED, Denoiser
 from path_fast.reference import State, painter
 from path_fast.reference.code_encoder import CodeEncoder
 from path_fast.tasks.sudoku import load_judge
@@ -50,10 +50,10 @@ def in_onnx_runtime(function: Callable[..., Any], modules: list[nn.Module]) -> C
 RUNNERS: dict[str, Runner] = {"torch.compile": compiled, "ONNX Runtime": in_onnx_runtime}
 
 
-class _Canvas(Canvas):
+class _Denoiser(Denoiser):
     """Like ours, it keeps the controls between denoising steps."""
 
-    def __init__(self, plain: Canvas, run: Runner) -> None:
+    def __init__(self, plain: Denoiser, run: Runner) -> None:
         super().__init__(encoder := plain.encoder, adapter := plain.adapter, unet := plain.unet)
 
         def paint(x_t: Tensor, t: Tensor, *flat: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ def solver_on(run: Runner, model: str, **how: Any) -> path_fast.Solver:
     """For a model without guidance. A whole round is one call, and the table's empty groups are cut out."""
     solver = path_fast.load(model, "cpu", backend="reference", **how)
     pipe = solver.answerers[0].pipe  # type: ignore[attr-defined]
-    thinker, canvas = pipe.thinker, nullcontext(_Canvas(pipe._plain_canvas(), run))
+    thinker, denoiser = pipe.thinker, nullcontext(_Denoiser(pipe._plain_denoiser(), run))
     if thinker.groups:
         drop_empty_groups(thinker)
     a_round = run(lambda c, y, z: [*thinker._rounds(c, State(y, z), 1, thinker.l_cycles)], [thinker])
@@ -94,7 +94,7 @@ def solver_on(run: Runner, model: str, **how: Any) -> path_fast.Solver:
             state = State(*a_round(c, *(part.contiguous() for part in state)))
         return state
 
-    thinker._recurse, pipe._canvas = recurse, lambda *_: canvas
+    thinker._recurse, pipe._denoiser = recurse, lambda *_: denoiser
     if solver.task.kind == "sudoku":
         judge = load_judge()
         judge.forward = run(judge.layers.to(memory_format=torch.channels_last).forward, [judge.layers])  # type: ignore[method-assign,call-overload]

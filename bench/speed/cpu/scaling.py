@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import path_fast
 from bench import records
-from path_fast.engine.canvas import GUIDED, NULL
+from path_fast.engine.denoiser import GUIDED, NULL
 from path_fast.kernels.cpu import cores
 
 CORES = (8, 16, 64)
@@ -94,11 +94,11 @@ def works() -> Iterator[tuple[str, Callable[[], Any]]]:
 
     pipe = path_fast.load_pipeline("cpu", name="sudoku-path")
     for batch in (1, 16):
-        with torch.no_grad(), pipe._canvas(batch) as canvas:
-            canvas.steer(GUIDED, logits := torch.randn(batch, 81, 11))
-            canvas.steer(NULL, -logits[:1])
+        with torch.no_grad(), pipe._denoiser(batch) as denoiser:
+            denoiser.steer(GUIDED, logits := torch.randn(batch, 81, 11))
+            denoiser.steer(NULL, -logits[:1])
             given = torch.randn(batch, 1, 144, 144), torch.tensor([50])
-            yield f"guided Painter step, batch {batch}", lambda canvas=canvas, given=given: canvas.paint(*given)
+            yield f"guided Painter step, batch {batch}", lambda denoiser=denoiser, given=given: denoiser.paint(*given)
 
 
 def main() -> None:

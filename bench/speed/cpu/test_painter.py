@@ -11,7 +11,7 @@ from torch import nn
 import path_fast
 from bench.speed.cpu import peers
 from bench.speed.cpu.conftest import Contender
-from path_fast.engine.canvas import GUIDED, NULL
+from path_fast.engine.denoiser import GUIDED, NULL
 from path_fast.engine.self_check import relative_error
 from path_fast.reference import painter
 from path_fast.sampling.flops import count_parts
@@ -41,11 +41,11 @@ def test_guided_step(in_turns, held, batch, tmp_path, quick):
     for peer in itertools.chain(peers.in_pytorch(plain), () if quick else peers.exported(plain, [given], tmp_path)):
         steps[peer.name] = functools.partial(peer.load(), *map(peer.taking, given)), peer.precision
     for precision in peers.precisions():
-        canvas = held.enter_context(pipe.run_on("cpu", precision=precision)._canvas(batch))
+        denoiser = held.enter_context(pipe.run_on("cpu", precision=precision)._denoiser(batch))
         assert pipe.last_backend.reason.endswith(precision)
-        canvas.steer(GUIDED, logits)
-        canvas.steer(NULL, -logits[:1])
-        steps[f"path_fast, {precision}"] = lambda canvas=canvas: torch.cat(canvas.paint(*given)), precision
+        denoiser.steer(GUIDED, logits)
+        denoiser.steer(NULL, -logits[:1])
+        steps[f"path_fast, {precision}"] = lambda denoiser=denoiser: torch.cat(denoiser.paint(*given)), precision
 
     exact, contenders = plain(*given), {}
     for name, (step, precision) in steps.items():

@@ -105,13 +105,13 @@ struct Attention {
   }
 };
 
-// The two crews take alternate jobs. A job's stages are its queries, then keys and values for each band of its sample.
+// The two groups take alternate jobs. A job's stages are its queries, then keys and values for each band of its sample.
 struct AttentionWorker : Post<kAttention> {
   const Line& line;
   Shared& shared;
 
   __device__ Turn first_turn() const { return {0, line.jobs() / 2, 1 + 2 * line.sample_bands}; }
-  __device__ Job job(int turn) const { return line.job(2 * turn + crew()); }
+  __device__ Job job(int turn) const { return line.job(2 * turn + group()); }
   __device__ void prepare() const {}
 
   __device__ void await_input(const Job& job) const {

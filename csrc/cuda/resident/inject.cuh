@@ -41,9 +41,9 @@ struct Row {
   }
 };
 
-// The band as it is once `calls` network calls are over. The crew's warps take its rows in turn.
+// The band as it is once `calls` network calls are over. The group's warps take its rows in turn.
 __device__ inline void inject_band(const Line& line, const Band& band, int calls) {
-  constexpr int kWarps = 4 * crew_size(kInject), kRows = kBandRows / kWarps;
+  constexpr int kWarps = 4 * group_size(kInject), kRows = kBandRows / kWarps;
   const int first_row = band.top + 4 * Post<kInject>::share() + threadIdx.x % kWarpgroup / 32;
   const int in_round = calls % (line.l_cycles + 1);
   const bool y_is_new = in_round == 0, y_is_next = in_round == line.l_cycles;

@@ -14,16 +14,16 @@ constexpr int kBandRows = 64;  // at most: wgmma covers 64
 // The products come first, in the order of their weights.
 enum Station { kQkv, kOut, kGateUp, kDown, kAttention, kInject, kStations };
 
-// The workers that share one band, each with columns, a head or rows of its own. A station may have two such crews.
-__host__ __device__ constexpr int crew_size(Station station) {
+// The workers that share one band, each with columns, a head or rows of its own. A station may have two such groups.
+__host__ __device__ constexpr int group_size(Station station) {
   constexpr int kSizes[] = {24, 8, 48, 16, kHeads, 4};
   return kSizes[station];
 }
 
-__host__ __device__ constexpr int crews(Station station) { return station == kDown || station == kAttention ? 2 : 1; }
+__host__ __device__ constexpr int groups(Station station) { return station == kDown || station == kAttention ? 2 : 1; }
 
 __host__ __device__ constexpr int first_worker(int station) {
-  return station == 0 ? 0 : first_worker(station - 1) + crews(Station(station - 1)) * crew_size(Station(station - 1));
+  return station == 0 ? 0 : first_worker(station - 1) + groups(Station(station - 1)) * group_size(Station(station - 1));
 }
 
 constexpr int kWorkers = first_worker(kStations);
@@ -75,10 +75,10 @@ struct Line : Recursion {
   __device__ Job job(int index) const { return {index / bands, band(index % bands)}; }
   __device__ int jobs() const { return calls * kLayers * bands; }
 
-  // Until `station` has finished this band so many `times`. No worker can count twice before its whole crew has counted
-  // once, since its next input depends on all of them.
+  // Until `station` has finished this band so many `times`. No worker can count twice before its whole group has
+  // counted once, since its next input depends on all of them.
   __device__ void await(Station station, int band, uint32_t times) const {
-    done[band * kStations + station].wait(times * crew_size(station));
+    done[band * kStations + station].wait(times * group_size(station));
   }
 
   // For a whole warpgroup, after its last store.
@@ -94,8 +94,8 @@ struct Line : Recursion {
 template <Station kStation>
 struct Post {
   __device__ static int rank() { return blockIdx.x - first_worker(kStation); }
-  __device__ static int crew() { return rank() / crew_size(kStation); }
-  __device__ static int share() { return rank() % crew_size(kStation); }
+  __device__ static int group() { return rank() / group_size(kStation); }
+  __device__ static int share() { return rank() % group_size(kStation); }
 };
 
 }  // namespace path_fast::resident

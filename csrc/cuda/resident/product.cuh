@@ -26,11 +26,11 @@ struct EagerQkvRope : QkvRope<64> {
 };
 
 // A worker holds 64 rows of the weight in both layers. The down projection is too deep for that: there each layer has a
-// crew of its own, whose workers hold 32 rows.
+// group of its own, whose workers hold 32 rows.
 template <Station kStation>
 struct ProductWorker : Post<kStation> {
-  using Post<kStation>::crew, Post<kStation>::share;
-  static constexpr int kCols = kStation == kDown ? 32 : 64, kSlabs = 1, kHeldLayers = kLayers / crews(kStation);
+  using Post<kStation>::group, Post<kStation>::share;
+  static constexpr int kCols = kStation == kDown ? 32 : 64, kSlabs = 1, kHeldLayers = kLayers / groups(kStation);
   static constexpr int kSteps = (kStation == kDown ? kInner : kWidth) * sizeof(bf16) / kStepBytes;
   using Weights = uint8_t[kHeldLayers][kSteps][kCols][kStepBytes];
   static_assert(sizeof(Weights) <= sizeof(Shared::weights));
@@ -39,11 +39,11 @@ struct ProductWorker : Post<kStation> {
   const Line& line;
   Shared& shared;
 
-  __device__ Turn first_turn() const { return {0, line.jobs() / crews(kStation), kSteps}; }
+  __device__ Turn first_turn() const { return {0, line.jobs() / groups(kStation), kSteps}; }
 
   __device__ Job job(int turn) const {
     Job job = line.job(turn);
-    job.block = job.block * crews(kStation) + crew();
+    job.block = job.block * groups(kStation) + group();
     return job;
   }
 
@@ -65,7 +65,7 @@ struct ProductWorker : Post<kStation> {
     const auto output = [&](bf16* out, int cols, const float* squares, int parts) {
       return Output{out, squares, band.end, cols, parts, 1.0f / kWidth, line.eps};
     };
-    const int stream_parts = layer == 0 ? 0 : crew_size(kDown);  // what inject writes is not to be normed
+    const int stream_parts = layer == 0 ? 0 : group_size(kDown);  // what inject writes is not to be normed
     if constexpr (kStation == kQkv) {
       const Output qkv = output(line.qkv[layer], 3 * kWidth, line.stream_squares, stream_parts);
       return EagerQkvRope{{qkv, line.cos, line.sin, line.tokens}};
@@ -73,9 +73,9 @@ struct ProductWorker : Post<kStation> {
       const Output middle = output(line.middle, kWidth, line.stream_squares, stream_parts);
       return Residual<kCols>{middle, line.stream, line.middle_squares};
     } else if constexpr (kStation == kGateUp) {
-      return SwiGlu<kCols>{output(line.hidden, kInner, line.middle_squares, crew_size(kOut))};
+      return SwiGlu<kCols>{output(line.hidden, kInner, line.middle_squares, group_size(kOut))};
     } else {
-      const Output stream = output(line.stream, kWidth, line.middle_squares, crew_size(kOut));
+      const Output stream = output(line.stream, kWidth, line.middle_squares, group_size(kOut));
       return Residual<kCols>{stream, line.middle, line.stream_squares};
     }
   }
@@ -89,7 +89,7 @@ struct ProductWorker : Post<kStation> {
         const int first_row = epilogue({}, 0).first_weight_row(share(), piece);
 #pragma unroll 1
         for (int step = 0; step < kSteps; ++step) {
-          load_weight_rows<32, 1>(&weights()[held][step][32 * piece], line.weight_maps[held + crew()][kStation],
+          load_weight_rows<32, 1>(&weights()[held][step][32 * piece], line.weight_maps[held + group()][kStation],
                                   shared.weights_in, step, first_row);
         }
       }

@@ -89,7 +89,7 @@ def _first_that_can(request: Request, unsupported: str | None) -> Choice:
     named = request.options.backend
     cause: str | None = f"there are no kernels for the device {request.device.type}"
     for name in _FASTEST_FIRST.get(request.device.type, ()) if named == "auto" else (named,):
-        if (cause := BACKENDS[name].obstacle(request) or (unsupported if name in FUSED else None)) is None:
+        if (cause := BACKENDS[name].why_unsupported(request) or (unsupported if name in FUSED else None)) is None:
             return BACKENDS[name].resolve(request)
     if named != "auto":
         raise BackendError(f"backend {named!r} cannot run: {cause}")

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ...reference import State, Thinker
 from ...reference.blocks import Network, Rope
-from ..canvas import Canvas
 from ..core import Core, core_of
+from ..denoiser import Denoiser
 from ..errors import BackendError
 from ..ranges import span
 from ..session import Heads, Session
@@ -83,7 +83,7 @@ class Backend(ABC):
     name: str
 
     @abstractmethod
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         """Why it cannot take this work."""
 
     @abstractmethod
@@ -99,11 +99,11 @@ class Backend(ABC):
         """One round that autograd can follow."""
 
     @abstractmethod
-    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
+    def unfused_parts(self, plain: Denoiser) -> dict[str, str | None]:
         """For every part around the Thinker, why it runs as it is, or None if it is fused."""
 
     @abstractmethod
-    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
+    def denoiser(self, plain: Denoiser, batch: int, options: Options, owner: Any) -> AbstractContextManager[Denoiser]:
         """For up to `batch` pictures. What is worth keeping for the next one lives as long as `owner`."""
 
     def session(self, thinker: Thinker, like: Tensor, heads: Heads, options: Options) -> Session:
@@ -111,7 +111,7 @@ class Backend(ABC):
         return Session(thinker, like, heads)
 
     def release(self, owner: Any) -> None:  # noqa: B027
-        """Give back the device memory that is kept for a Thinker, or for the owner of canvases."""
+        """Give back the device memory that is kept for a Thinker, or for the owner of denoisers."""
 
 
 class FusedBackend(Backend):

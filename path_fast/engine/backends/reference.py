@@ -6,14 +6,14 @@ from typing import Any
 from torch import Tensor
 
 from ...reference import State, Thinker
-from ..canvas import PARTS, Canvas
+from ..denoiser import PARTS, Denoiser
 from .interface import Backend, Choice, Options, Request
 
 
 class Reference(Backend):
     name = "reference"
 
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         return None
 
     def resolve(self, request: Request) -> Choice:
@@ -25,8 +25,8 @@ class Reference(Backend):
     def last_round(self, thinker: Thinker, c: Tensor, state: State, l_cycles: int, options: Options) -> State:
         return thinker._rounds(c, state, 1, l_cycles)
 
-    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
+    def unfused_parts(self, plain: Denoiser) -> dict[str, str | None]:
         return dict.fromkeys(PARTS, "the backend is the reference")
 
-    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
+    def denoiser(self, plain: Denoiser, batch: int, options: Options, owner: Any) -> AbstractContextManager[Denoiser]:
         return nullcontext(plain)

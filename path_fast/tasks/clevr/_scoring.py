@@ -15,7 +15,7 @@ _MOST_MISMATCHES = 2  # of the four attributes, in a pair that counts as a match
 _WIDEST_SMALL = sum(RADII)  # halfway between the two widths
 # Each share is one count over another.
 SHARES = {
-    "cell_accuracy": ("bound", "objects"),  # every task has this mark, and a scene's parts are its objects
+    "cell_accuracy": ("bound", "objects"),  # every task has this metric, and a scene's parts are its objects
     "spatial_accuracy": ("relations_kept", "relations_checked"),
     "recall": ("matched", "objects"),
     "precision": ("matched", "detected"),
@@ -92,7 +92,7 @@ def _most_kept(asked: np.ndarray, along: np.ndarray, kinds: list[list[int]]) -> 
     return max(int((asked & holds[:, traded][:, :, traded]).sum()) for traded in orders)
 
 
-def marks(counts: list[dict[str, int]]) -> dict[str, Tensor]:
+def scores(counts: list[dict[str, int]]) -> dict[str, Tensor]:
     """A scene is solved if just its objects are found, and all its relations hold. A share of nothing is NaN."""
     total = {name: torch.tensor([each[name] for each in counts]) for name in counts[0]}
     complete = (total["matched"] == total["objects"]) & (total["matched"] == total["detected"])

@@ -81,7 +81,7 @@ class Clevr(PictureTask):
             for number, picture in zip(numbers.tolist(), _latents.decode(vae, latents), strict=True):
                 scene = scenes.select(number)
                 counts.append(_scoring.count(scene, detect(picture, scene.kinds[scene.present]), calibration))
-            return _scoring.marks(counts)
+            return _scoring.scores(counts)
 
         sizes = scenes.present.sum(1).tolist()
         return Exam(name, len(puzzles), puzzles.__getitem__, mark, lambda n: {"scene size": str(sizes[n])})

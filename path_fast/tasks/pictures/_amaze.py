@@ -1,4 +1,4 @@
-"""What mazes and Queens share: the AMAZE benchmark's marks, and its Parquet files."""
+"""What mazes and Queens share: the AMAZE benchmark's scores, and its Parquet files."""
 
 import base64
 import importlib.util
@@ -14,13 +14,13 @@ from PIL import Image
 
 from .._images import open_picture
 from ..data import DataError
-from ..pairs import Facts, Marks, Pair, Pairs, PairTask
+from ..pairs import Facts, Pair, Pairs, PairTask, Scores
 from ..protocol import Split
 
 _PICTURES = ("m_original_img", "sol_img")
 
 
-def marks(found: Set[int], true: Set[int], cells: int) -> Marks:
+def scores(found: Set[int], true: Set[int], cells: int) -> Scores:
     coverage, violation = len(found & true) / len(true), len(found - true) / max(1, len(found))
     return {
         "puzzle_accuracy": found == true,

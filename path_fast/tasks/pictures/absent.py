@@ -1,4 +1,4 @@
-"""What stands in for a task whose code is not at hand. Its model can paint, and nothing can mark it."""
+"""What stands in for a task whose code is not at hand. Its model can paint, and nothing can score it."""
 
 from ..data import Data, DataError
 from ..pairs import Pairs

@@ -18,7 +18,7 @@ from ..._pictures import FORMATS, SUFFIXES
 from .. import cells
 from .._images import WHOLE, Frame, open_picture, pasted, to_bytes
 from ..data import Data, DataError
-from ..pairs import Facts, Marks, Pair, Pairs, PairTask
+from ..pairs import Facts, Pair, Pairs, PairTask, Scores
 from ..protocol import Split
 from ._lattice import MOST_CELLS, Axis, find_axis
 
@@ -116,7 +116,7 @@ class Pictures(PairTask):
         is_another = (others[which] - shown[0]).abs().amax(1) > self.tolerance
         return (is_another & (2 * nearest < own)).view(self.grid, self.grid)
 
-    def _judged(self, facts: Facts, answer: Image.Image) -> Marks:
+    def _judged(self, facts: Facts, answer: Image.Image) -> Scores:
         """A judge gets the puzzle and its solution as they are in the folder, and the answer in their size."""
         if not self.has_judge:
             return {}

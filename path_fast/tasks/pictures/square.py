@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.interpolate import CubicSpline
 
 from ..generated import GeneratedTask
-from ..pairs import Facts, Marks
+from ..pairs import Facts, Scores
 from ..protocol import Split
 from ._points import distance_to
 
@@ -54,8 +54,8 @@ class Square(GeneratedTask):
         inside = (abs(along.real - 0.5) <= 0.5) & (abs(along.imag - 0.5) <= 0.5)
         return self._curve(facts), Image.fromarray(~inside).convert("L")
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
-        """The paper's two marks are of the smallest rectangle around the largest blot."""
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
+        """The paper's two scores are of the smallest rectangle around the largest blot."""
         blots, count = ndimage.label(ink := np.asarray(answer) < 128, np.ones((3, 3)))
         if not count:
             return {"puzzle_accuracy": False, "squareness": 0.0, "alignment": math.nan}
@@ -64,7 +64,7 @@ class Square(GeneratedTask):
         squareness = min(1, len(x) / (short * long)) * math.exp(-2 * (long / short - 1)) if short > 0.5 else 0.0
         rows, columns = (axis.round().astype(int).clip(0, self.pixels - 1) for axis in (corners.imag, corners.real))
         misses = distance_to(np.asarray(self._curve(facts)) == 0)[rows, columns]
-        # Any speck on the curve would do for the two marks alone.
+        # Any speck on the curve would do for the two scores alone.
         whole = short >= self.pixels / 10 and len(x) >= 0.99 * ink.sum()
         solved = bool(whole and squareness >= 0.9 and misses.max() <= 2)
         return {"puzzle_accuracy": solved, "squareness": float(squareness), "alignment": -float(misses.mean())}

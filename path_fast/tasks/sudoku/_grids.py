@@ -66,7 +66,7 @@ class Grids(Task):
         hidden = f", {self.masked[split == 'test']:.0%} masked" if self.masked else ""
         return name + hidden, self._thinned(grids, dice, split)
 
-    def marks(self, grids: Tensor, answers: Tensor) -> dict[str, Tensor]:
+    def scores(self, grids: Tensor, answers: Tensor) -> dict[str, Tensor]:
         """An answer is right if it obeys the rules and keeps the clues. Cell accuracy is over the blanks."""
         (puzzles, solutions), violations = grids.unbind(1), broken_units(answers, self.box)
         blank = puzzles == 0

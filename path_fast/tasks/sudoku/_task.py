@@ -68,7 +68,7 @@ class Sudoku(Grids, PictureTask):
         def puzzle(n: int) -> Tensor:
             return self._framed(font.draw(grids[n, :1], choices[n, None]), places[n, None], self.aligned)[0]
 
-        return Exam(name, len(grids), puzzle, lambda numbers, pictures: self.marks(grids[numbers], read(pictures)))
+        return Exam(name, len(grids), puzzle, lambda numbers, pictures: self.scores(grids[numbers], read(pictures)))
 
     def sample(self, data: Data, count: int) -> Examples:
         """Any digits will do, with any share of blanks, and those need no data."""

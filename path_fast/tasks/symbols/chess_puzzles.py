@@ -94,7 +94,7 @@ def _by_rating(data: Data, count: int) -> tuple[str, Tensor]:
 
 
 def encode(position: str, moves: str) -> bytes:
-    """64 tokens and 64 marks, from a1. Lichess gives the position before the opponent's move, which comes first."""
+    """64 tokens and 64 scores, from a1. Lichess gives the position before the opponent's move, which comes first."""
     import chess
 
     if len(played := moves.split()) < 2:
@@ -102,11 +102,11 @@ def encode(position: str, moves: str) -> bytes:
     board = chess.Board(position)
     board.push_uci(played[0])
     move, flip = board.parse_uci(played[1]), 0 if board.turn == chess.WHITE else 56
-    tokens, marks = bytearray(64), bytearray(64)
+    tokens, scores = bytearray(64), bytearray(64)
     for square, piece in board.piece_map().items():
         tokens[square ^ flip] = piece.piece_type + 6 * (piece.color != board.turn)
-    marks[move.from_square ^ flip] = marks[move.to_square ^ flip] = 1
-    return bytes(tokens + marks)
+    scores[move.from_square ^ flip] = scores[move.to_square ^ flip] = 1
+    return bytes(tokens + scores)
 
 
 def _capture(rng: random.Random) -> list[list[int]]:

@@ -191,7 +191,7 @@ class Dataset(SymbolTask):
             return subsets[place(number)].read(np.array([number - starts[place(number)]]))
 
         def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
-            return marks(torch.cat([example(number)[2] for number in numbers.tolist()]), answers.cpu())
+            return scores(torch.cat([example(number)[2] for number in numbers.tolist()]), answers.cpu())
 
         def groups(number: int) -> dict[str, str]:
             return {"set": Path(subsets[place(number)].name).name} if len(subsets) > 1 else {}
@@ -236,7 +236,7 @@ class Dataset(SymbolTask):
         return data.folder
 
 
-def marks(labels: Tensor, answers: Tensor) -> dict[str, Tensor]:
+def scores(labels: Tensor, answers: Tensor) -> dict[str, Tensor]:
     counted = labels != IGNORED
     right = (counted & (answers == labels)).sum(1)
     return {"puzzle_accuracy": right == counted.sum(1), "cell_accuracy": right / counted.sum(1)}

@@ -41,6 +41,6 @@ class SudokuSymbols(Grids, SymbolTask):
         name, grids = self.exam_grids(data, split)
 
         def mark(numbers: Tensor, answers: Tensor) -> dict[str, Tensor]:
-            return self.marks(grids[numbers], (answers.cpu() - 1).clamp(min=0))
+            return self.scores(grids[numbers], (answers.cpu() - 1).clamp(min=0))
 
         return Exam(name, len(grids), lambda number: grids[number, 0] + 1, mark)

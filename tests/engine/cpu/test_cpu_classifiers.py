@@ -90,14 +90,14 @@ def test_a_code_encoder(instruction_set, channels, side, widths):
 
 
 @torch.no_grad()
-def test_a_canvas_reads_each_puzzle_as_if_it_were_alone():
+def test_a_denoiser_reads_each_puzzle_as_if_it_were_alone():
     pipe, puzzles, t = path_fast.load_pipeline("cpu"), torch.rand(3, 1, 144, 144), torch.tensor([0])
     puzzles[1, :, :64] = 0
     exact = copy.deepcopy(pipe.steering.encoder).double()
-    with pipe._canvas(3) as canvas:
-        (logits, grounds), calls = counted(canvas.read, puzzles)
-        tokens, more_calls = counted(canvas.encode, puzzles, puzzles, t)
-        assert torch.equal(torch.cat([canvas.read(each)[0] for each in puzzles.split(1)]), logits)
+    with pipe._denoiser(3) as denoiser:
+        (logits, grounds), calls = counted(denoiser.read, puzzles)
+        tokens, more_calls = counted(denoiser.encode, puzzles, puzzles, t)
+        assert torch.equal(torch.cat([denoiser.read(each)[0] for each in puzzles.split(1)]), logits)
     assert (calls, more_calls) == (1, 1)
     assert relative_error(logits, exact.read(puzzles.double())[0]) < WINOGRAD_ERROR
     assert torch.equal(grounds, exact.read(puzzles.double())[1])

@@ -6,12 +6,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from diffusers import UNet2DModel
-from miniature import miniature, pictures
+from small_model import pictures, small_model
 from torch import nn
 
 import path_fast
 from path_fast import Schedule
-from path_fast.engine.canvas import GUIDED, NULL, Canvas
+from path_fast.engine.denoiser import GUIDED, NULL, Denoiser
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels.cpu import library, timing
 from path_fast.kernels.cpu.painter import PainterKernels
@@ -120,29 +120,29 @@ def test_attention(kernels, tokens, heads, head_dim):
     assert relative_error(kernels.attention(qkv), exact) < 5e-7
 
 
-def guided_step(canvas, puzzle, x_t, logits):
+def guided_step(denoiser, puzzle, x_t, logits):
     t = torch.tensor([35])
-    canvas.steer(GUIDED, logits)
-    canvas.steer(NULL, -logits[:1])
-    return canvas.encode(puzzle, x_t, t), torch.stack(canvas.paint(x_t, t))
+    denoiser.steer(GUIDED, logits)
+    denoiser.steer(NULL, -logits[:1])
+    return denoiser.encode(puzzle, x_t, t), torch.stack(denoiser.paint(x_t, t))
 
 
 @pytest.mark.parametrize(
-    ("make", "batch"), [(miniature, 3), (lambda: path_fast.load_pipeline("cpu", name="sudoku-path"), 1)]
+    ("make", "batch"), [(small_model, 3), (lambda: path_fast.load_pipeline("cpu", name="sudoku-path"), 1)]
 )
 @torch.no_grad()
-def test_a_whole_canvas(make, batch):
+def test_a_whole_denoiser(make, batch):
     pipe = make().run_on("cpu")
     inputs = (
         *torch.randn(2, batch, *pipe.steering.picture_shape),
         3 * torch.randn(batch, pipe.steering.encoder.length, 11),
     )
-    with pipe._canvas(batch) as canvas, timing.recording() as recorded:
-        ours = guided_step(canvas, *inputs)
+    with pipe._denoiser(batch) as denoiser, timing.recording() as recorded:
+        ours = guided_step(denoiser, *inputs)
     assert recorded.calls["the Painter's attention"] == 1  # both branches share the down path
     assert "runs as it is" not in pipe.report()
     parts = (copy.deepcopy(part).double() for part in (pipe.steering.encoder, pipe.steering.adapter, pipe.painter))
-    exact = guided_step(Canvas(*(nn.Module.double(part) for part in parts)), *(tensor.double() for tensor in inputs))
+    exact = guided_step(Denoiser(*(nn.Module.double(part) for part in parts)), *(tensor.double() for tensor in inputs))
     assert max(map(relative_error, ours, exact)) < WINOGRAD_ERROR
 
 
@@ -151,7 +151,7 @@ def solve(pipe, puzzles):
 
 
 def test_pictures_follow_the_weights_and_not_the_threads(threads):
-    pipe, puzzles = miniature().run_on("cpu"), pictures(2)
+    pipe, puzzles = small_model().run_on("cpu"), pictures(2)
     before = solve(pipe, puzzles)
     threads(3)
     assert relative_error(solve(pipe, puzzles), before) < 1e-5
@@ -161,7 +161,7 @@ def test_pictures_follow_the_weights_and_not_the_threads(threads):
 
 
 def test_a_hook_in_the_painter_is_honoured_with_a_warning():
-    pipe, puzzles = miniature(), pictures(1)
+    pipe, puzzles = small_model(), pictures(1)
     pipe.painter.conv_out.register_forward_hook(lambda _, __, out: 0 * out + 0.25)
     with pytest.warns(path_fast.SlowPathWarning, match="plain PyTorch for encoder, adapter, painter"):
         assert solve(pipe, puzzles).std() < 0.05
@@ -175,14 +175,14 @@ def test_narrow_kernels_around_blocks_that_run_as_they_are(dtype):
     kinds = {"down_block_types": ["DownBlock2D", "AttnDownBlock2D"], "up_block_types": ["AttnUpBlock2D", "UpBlock2D"]}
     unet = UNet2DModel(16, 1, 1, block_out_channels=(32, 64), layers_per_block=1, **kinds).eval()
     steering = Steering.for_painter(unet, grid=2, hidden_size=32, num_heads=2, encoder_widths=(32,)).eval()
-    pipe = path_fast.PaThPipeline(steering, unet, miniature().scheduler).run_on("cpu", precision="int8")
+    pipe = path_fast.PaThPipeline(steering, unet, small_model().scheduler).run_on("cpu", precision="int8")
     given = (*torch.randn(2, 2, 1, 16, 16), torch.randn(2, 4, steering.adapter.in_channels))
     with torch.no_grad():
-        exact = guided_step(pipe._plain_canvas(), *given)
+        exact = guided_step(pipe._plain_denoiser(), *given)
         for part in (steering, unet):
             nn.Module.to(part, dtype)
-        with pipe._canvas(2) as canvas:
-            ours = guided_step(canvas, *(each.to(dtype) for each in given))
+        with pipe._denoiser(2) as denoiser:
+            ours = guided_step(denoiser, *(each.to(dtype) for each in given))
     assert "runs as it is" in pipe.report()
     assert {each.dtype for each in ours} == {dtype}
     assert max(map(relative_error, ours, exact)) < 0.04

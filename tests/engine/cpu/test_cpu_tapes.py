@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from miniature import miniature
+from small_model import small_model
 from torch import nn
 
 import path_fast
 from path_fast.engine.backends.cpu import replays
-from path_fast.engine.canvas import GUIDED, NULL, Canvas
+from path_fast.engine.denoiser import GUIDED, NULL, Denoiser
 from path_fast.engine.self_check import relative_error
 from path_fast.kernels.cpu import cores, library, tape, timing
 from path_fast.kernels.cpu.painter import PainterKernels
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("poisoned")
 
 WINOGRAD_ERROR = 3e-6
 WINOGRAD_IN_BF16 = 2.5  # times the error of PyTorch: rounding at its points counts about five times
-MODELS = ["miniature", "sudoku-search", "maze-mini"]
+MODELS = ["small_model", "sudoku-search", "maze-mini"]
 
 
 @pytest.fixture
@@ -41,8 +41,8 @@ def calls(monkeypatch):
 
 def loaded(name):
     if name == "one that sees pixels":
-        return miniature(puzzle_pixels=True)
-    return miniature() if name == "miniature" else path_fast.load_pipeline("cpu", name=name)
+        return small_model(puzzle_pixels=True)
+    return small_model() if name == "small_model" else path_fast.load_pipeline("cpu", name=name)
 
 
 def inputs(pipe, batch):
@@ -52,20 +52,20 @@ def inputs(pipe, batch):
 
 
 @torch.no_grad()
-def step(canvas, x_t, logits, null_logits, t=35):
-    canvas.steer(GUIDED, logits)
-    canvas.steer(NULL, null_logits)
-    return torch.stack(canvas.predict(x_t, torch.tensor([t])), dim=1)
+def step(denoiser, x_t, logits, null_logits, t=35):
+    denoiser.steer(GUIDED, logits)
+    denoiser.steer(NULL, null_logits)
+    return torch.stack(denoiser.predict(x_t, torch.tensor([t])), dim=1)
 
 
 def fused(pipe, *given, t=35):
-    with pipe._canvas(len(given[0])) as canvas:
-        return step(canvas, *given, t)
+    with pipe._denoiser(len(given[0])) as denoiser:
+        return step(denoiser, *given, t)
 
 
 def assert_exact(pipe, ours, *given, t=35):
     parts = (nn.Module.double(copy.deepcopy(part)) for part in (pipe.steering.adapter, pipe.painter))
-    exact = step(Canvas(None, *parts), *(tensor.double() for tensor in given), t)
+    exact = step(Denoiser(None, *parts), *(tensor.double() for tensor in given), t)
     assert relative_error(ours, exact) < WINOGRAD_ERROR
 
 
@@ -115,7 +115,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_follows_a_change_of(change):
-    given = inputs(pipe := miniature(), 2)
+    given = inputs(pipe := small_model(), 2)
     before = fused(pipe, *given)
     CHANGES[change](pipe)
     after = fused(pipe, *given)
@@ -123,25 +123,25 @@ def test_it_follows_a_change_of(change):
     assert_exact(pipe, after, *given)
 
 
-def test_a_change_under_an_open_canvas_does_not_outlast_its_undoing():
-    given, bias = inputs(pipe := miniature(), 2), pipe.painter.conv_in.bias
-    with pipe._canvas(2) as canvas:
-        canvas.steer(GUIDED, given[1])
+def test_a_change_under_an_open_denoiser_does_not_outlast_its_undoing():
+    given, bias = inputs(pipe := small_model(), 2), pipe.painter.conv_in.bias
+    with pipe._denoiser(2) as denoiser:
+        denoiser.steer(GUIDED, given[1])
         bias.data.neg_()
-        step(canvas, *given)
+        step(denoiser, *given)
         bias.data.neg_()
     assert_exact(pipe, fused(pipe, *given), *given)
 
 
 def test_controls_of_another_batch_are_refused():
-    x_t, logits, null_logits = inputs(pipe := miniature(), 3)
+    x_t, logits, null_logits = inputs(pipe := small_model(), 3)
     fused(pipe, x_t, logits, null_logits)
     with pytest.raises(ValueError, match="a batch of 2"):
         fused(pipe, x_t, logits[:2], null_logits)
 
 
 def test_threads_share_a_pipeline():
-    pipe = miniature()
+    pipe = small_model()
     batches = [inputs(pipe, 1 + index % 4) for index in range(16)]
     with ThreadPoolExecutor(4) as pool:
         at_once = list(pool.map(lambda given: fused(pipe, *given), batches))
@@ -149,7 +149,7 @@ def test_threads_share_a_pipeline():
 
 
 def test_tapes_go_with_their_owner_and_not_into_its_copies():
-    given = inputs(pipe := miniature(), 2)
+    given = inputs(pipe := small_model(), 2)
     before = fused(pipe, *given)
     assert torch.equal(fused(copy.deepcopy(pipe), *given), before)
     pickle.dumps(pipe)
@@ -212,7 +212,8 @@ def test_a_narrow_painter_is_nearly_as_exact_as_pytorchs(name, dtype):
     given = [each.to(dtype) for each in inputs(pipe, 2)]
     plain, exact = (
         step(
-            Canvas(None, *(nn.Module.to(copy.deepcopy(part), own) for part in parts)), *(each.to(own) for each in given)
+            Denoiser(None, *(nn.Module.to(copy.deepcopy(part), own) for part in parts)),
+            *(each.to(own) for each in given),
         )
         for own in (narrow, torch.float64)
     )

@@ -63,7 +63,7 @@ def test_the_first_use_check_reaches_the_later_tiles_of_a_persistent_program(mon
 @pytest.fixture
 def winners(monkeypatch):
     """On a pretended H100."""
-    for module, name in ((gpu, "_triton_obstacle"), (gpu, "_hopper_obstacle")):
+    for module, name in ((gpu, "_why_no_triton"), (gpu, "_why_no_hopper")):
         monkeypatch.setattr(module, name, lambda *_: None)
     monkeypatch.setattr(tuned, "_stored", lambda _: found)
     return (found := [])

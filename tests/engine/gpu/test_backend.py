@@ -20,7 +20,7 @@ def test_a_machine_without_a_c_compiler_gets_the_reference_and_a_warning(monkeyp
     driver = Mock(**{"active.get_current_target.side_effect": RuntimeError("Failed to find C compiler.\nMore.")})
     monkeypatch.setattr(triton.runtime, "driver", driver)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    monkeypatch.setattr(gpu, "_triton_obstacle", gpu._triton_obstacle.__wrapped__)
+    monkeypatch.setattr(gpu, "_why_no_triton", gpu._why_no_triton.__wrapped__)
     with pytest.warns(path_fast.SlowPathWarning, match=r"Triton does not start.*\(Failed to find C compiler\.\)$"):
         assert choose(Request("think", Options("auto"), GPU, torch.bfloat16)).name == "reference"
     with pytest.raises(path_fast.BackendError, match="Triton does not start"):
@@ -44,5 +44,5 @@ def test_probing_a_gpu_does_not_make_it_the_current_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current[0])
     for name, value in {"card": lambda _: Card(90, 132), "LIBRARY": Path(__file__), "call": probe}.items():
         monkeypatch.setattr(hopper, name, value)
-    assert hopper.obstacle.__wrapped__(GPU) is None
+    assert hopper.why_unsupported.__wrapped__(GPU) is None
     assert (probed, current) == ([1], [0])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from miniature import miniature
+from small_model import small_model
 from support import ON_GPU, assert_matches, slow
 from triton.runtime.interpreter import GridExecutor
 
@@ -13,11 +13,11 @@ from path_fast import reference
 from path_fast.engine import self_check
 from path_fast.engine.backends import gpu
 from path_fast.engine.backends.gpu import plan
-from path_fast.engine.backends.gpu.canvas import fused_canvas
+from path_fast.engine.backends.gpu.denoiser import fused_denoiser
 from path_fast.engine.backends.gpu.layout import core_of
 from path_fast.engine.backends.gpu.recursion import recurse
 from path_fast.engine.backends.gpu.thinker_check import Architecture, check_backward
-from path_fast.engine.canvas import Canvas
+from path_fast.engine.denoiser import Denoiser
 from path_fast.kernels import hopper, ledger
 from path_fast.kernels.launch import Card
 from path_fast.kernels.tiles import HOPPER_TILES, HopperTile
@@ -102,8 +102,8 @@ def test_a_table_that_does_not_mention_the_resident_kernel_leaves_it_out():
 @pytest.mark.usefixtures("resident_at_batch_one")
 @pytest.mark.parametrize(("options", "launches"), [({}, 1), ({"h_layers": 1}, 18)], ids=["TRM", "HRM"])
 def test_a_thinker_checks_the_resident_kernel_and_takes_it_unless_y_has_its_own_network(options, launches, monkeypatch):
-    monkeypatch.setattr(gpu, "_triton_obstacle", lambda *_: None)
-    monkeypatch.setattr(hopper, "obstacle", lambda _: None)
+    monkeypatch.setattr(gpu, "_why_no_triton", lambda *_: None)
+    monkeypatch.setattr(hopper, "why_unsupported", lambda _: None)
     settings = {"h_cycles": 1, "l_cycles": 1, "n_sup": 1, **options}
     fast, plain = path_fast.Thinker(**settings, backend="cuda").bfloat16(), reference.Thinker(**settings).bfloat16()
     plain.load_state_dict(fast.state_dict())
@@ -123,6 +123,6 @@ def test_the_backward_pass_passes_its_first_use_check():
 
 
 def test_the_painter_passes_its_first_use_check():
-    pipe = miniature().to(torch.bfloat16)
-    with fused_canvas(Canvas(pipe.steering.encoder, pipe.steering.adapter, pipe.painter), "cuda", 1, None):
+    pipe = small_model().to(torch.bfloat16)
+    with fused_denoiser(Denoiser(pipe.steering.encoder, pipe.steering.adapter, pipe.painter), "cuda", 1, None):
         assert {what for what, *_ in self_check._passed} == {"encoder", "Painter"}

@@ -12,13 +12,13 @@ from path_fast.kernels import hopper, ledger
 
 pytestmark = pytest.mark.usefixtures("emulated", "poisoned")
 
-# The last worker of each crew.
+# The last worker of each workers.
 LAGGARDS = {"qkv": 23, "out": 31, "gate_up": 79, "down 0": 95, "down 1": 111, "attention 0": 119, "attention 1": 127}
 LAGGARDS |= {"inject": 131}
 
 
-def hold_back(crew):
-    ctypes.c_uint.in_dll(hopper._library(), "emulated_laggard").value = LAGGARDS[crew]
+def hold_back(workers):
+    ctypes.c_uint.in_dll(hopper._library(), "emulated_laggard").value = LAGGARDS[workers]
 
 
 @pytest.mark.parametrize(

@@ -33,8 +33,8 @@ def three(*kinds):
     return type(SCENES)(present, torch.tensor(kinds), torch.zeros(3), seen(ground), ground, before.expand(2, 3, 3))
 
 
-def marks(scene, found):
-    return {name: each.item() for name, each in _scoring.marks([_scoring.count(scene, found, CALIBRATION)]).items()}
+def scores(scene, found):
+    return {name: each.item() for name, each in _scoring.scores([_scoring.count(scene, found, CALIBRATION)]).items()}
 
 
 def test_calibration_undoes_the_camera():
@@ -48,7 +48,7 @@ def test_calibration_undoes_the_camera():
 def test_true_detections_get_full_marks_in_any_order():
     for scene in map(SCENES.select, range(40)):
         order = torch.randperm(int(scene.present.sum()))
-        got = marks(scene, Detections(*(field[order] for field in truth(scene))))
+        got = scores(scene, Detections(*(field[order] for field in truth(scene))))
         assert [got[name] for name in ("puzzle_accuracy", *_scoring.SHARES)] == [1] * 10
         assert got["relations_checked"] == scene.relations.sum()
 
@@ -62,7 +62,7 @@ def test_one_error_fails_a_scene_and_is_counted_where_it_belongs():
         "precision": (3 / 4, Detections(boxes[[0, 1, 2, 2]], torch.cat([looks, torch.tensor([[7, 1, 0]])]))),
     }
     for name, (share, found) in errors.items():
-        got = marks(scene, found)
+        got = scores(scene, found)
         assert {key: got[key] for key in errors} == dict.fromkeys(errors, 1) | {name: pytest.approx(share)}
         assert not got["puzzle_accuracy"]
 
@@ -71,7 +71,7 @@ def test_two_wrong_attributes_still_match_and_three_do_not():
     scene = three([0, 0, 0, 0], [0, 1, 1, 1], [1, 2, 0, 2])
     found = truth(scene)
     found.looks[2] = torch.tensor([5, 1, 2])
-    got = marks(scene, found)
+    got = scores(scene, found)
     assert [got[name] for name in ("matched", "bound", "color_right", "material_right", "shape_right")] == [
         3,
         2,
@@ -80,15 +80,15 @@ def test_two_wrong_attributes_still_match_and_three_do_not():
         3,
     ]
     found.looks[2, 2] = 0
-    got = marks(scene, found)
+    got = scores(scene, found)
     assert (got["matched"], got["relations_checked"], got["spatial_accuracy"]) == (2, 2, 1)
 
 
 def test_twins_may_trade_places_and_an_empty_picture_has_no_spatial_accuracy():
     scene = three([0, 3, 0, 0], [1, 1, 1, 1], [0, 3, 0, 0])
     boxes, looks = truth(scene)
-    assert marks(scene, Detections(boxes[[2, 1, 0]], looks))["relations_kept"] == 6
-    got = marks(scene, Detections(boxes[:0], looks[:0]))
+    assert scores(scene, Detections(boxes[[2, 1, 0]], looks))["relations_kept"] == 6
+    got = scores(scene, Detections(boxes[:0], looks[:0]))
     assert (got["recall"], got["puzzle_accuracy"]) == (0, False)
     assert torch.tensor(got["spatial_accuracy"]).isnan()
 

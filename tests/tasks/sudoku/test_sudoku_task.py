@@ -16,7 +16,7 @@ SMALL = {"puzzles": "generated", "train_size": 3, "test_size": 8}
 def test_symmetries_keep_the_rules_and_the_clues(box, clues):
     task = sudoku.Sudoku(box=box, clues=clues, **SMALL)
     grids = task.training_grids(SYNTHETIC, CPU)(Dice(64, CPU))
-    assert task.marks(grids, grids[:, 1])["puzzle_accuracy"].all()
+    assert task.scores(grids, grids[:, 1])["puzzle_accuracy"].all()
     assert ((grids[:, 0] > 0).sum(1) == clues).all()
     assert len(grids.unique(dim=0)) > 55
 
@@ -26,10 +26,10 @@ def test_a_true_picture_gets_full_marks_and_a_wrong_cell_fails():
     exam, solutions = task.exam(SYNTHETIC, "test"), task.exam_grids(SYNTHETIC, "test")[1][:, 1]
     blank = int((task.exam_grids(SYNTHETIC, "test")[1][0, 0] == 0).int().argmax())
     solutions[0, blank] = solutions[0, blank] % 9 + 1
-    marks = exam.mark(torch.arange(8), sudoku.render(solutions))
-    assert marks["puzzle_accuracy"].tolist() == [False] + [True] * 7
-    assert marks["violations"].tolist() == [3] + [0] * 7
-    assert marks["cell_accuracy"].tolist() == pytest.approx([40 / 41] + [1] * 7)
+    scores = exam.mark(torch.arange(8), sudoku.render(solutions))
+    assert scores["puzzle_accuracy"].tolist() == [False] + [True] * 7
+    assert scores["violations"].tolist() == [3] + [0] * 7
+    assert scores["cell_accuracy"].tolist() == pytest.approx([40 / 41] + [1] * 7)
 
 
 def test_no_training_puzzle_is_a_test_puzzle():
@@ -83,5 +83,5 @@ def test_the_checksums_are_those_of_the_public_files(hub, shared, split):
 def test_the_judge_reads_cells_of_eight_pixels():
     task = sudoku.Sudoku(box=(2, 2), clues=8, cell=8, shuffle=False, **SMALL | {"train_size": 1})
     solutions = task.examples(SYNTHETIC, CPU)(Dice(64, CPU)).solutions
-    marks = task.exam(SYNTHETIC, "train").mark(torch.zeros(64, dtype=torch.int64), solutions)
-    assert marks["cell_accuracy"].mean() > 0.98
+    scores = task.exam(SYNTHETIC, "train").mark(torch.zeros(64, dtype=torch.int64), solutions)
+    assert scores["cell_accuracy"].mean() > 0.98

@@ -82,7 +82,7 @@ def test_a_progressive_sample_gives_the_projection_a_gradient_only_if_its_stretc
     for number in range(24):
         step = step_of("dart-maze", "model.critic=none", "stages.network.objective.progressive=1")
         step._reseed(number)
-        loss = step.lesson(torch.zeros(()), 0)["loss"]
+        loss = step.trainer(torch.zeros(()), 0)["loss"]
         reached.append(bool(torch.autograd.grad(loss, step.setup.network.project.weight)[0].any()))
     assert 12 <= sum(reached) < 24  # of two samples with two iterations each, both skip the first a quarter of the time
 

@@ -82,8 +82,8 @@ def test_the_portrait_has_a_frame_for_each_step_and_replaces_no_file(tmp_path):
     run("train", "eqr-marupeke", "--smoke", "--set", "task.side=5", "--out", tmp_path / "run")
     command = ("portrait", tmp_path / "run", "--out", tmp_path / "out.gif", "--steps", 3, "--starts", 2)
     assert run(*command).exit_code == 0
-    with Image.open(tmp_path / "out.gif") as film:
-        assert film.n_frames == 3
+    with Image.open(tmp_path / "out.gif") as animation:
+        assert animation.n_frames == 3
     assert "exists already" in run(*command).stderr
 
     marks = json.loads(run("eval", tmp_path / "run", "--breadth", 3, "--check", "--json").stdout)["metrics"]

@@ -12,14 +12,14 @@ from ....kernels.cpu import library
 from ....kernels.cpu.painter import PainterKernels
 from ....reference import State, Thinker
 from ... import painter_limits, tuned
-from ...canvas import Canvas
 from ...core import Core, core_of, draw_seed
+from ...denoiser import Denoiser
 from ...errors import SlowPathWarning
 from ...ranges import span
 from ...session import Heads, Session
 from ..interface import Choice, FusedBackend, Options, Request
 from . import group_ops, ops, replays, sessions, training_ops
-from .canvas import CpuCanvas
+from .denoiser import CpuDenoiser
 from .precision import precision_for
 
 _LIMITS = painter_limits.Limits(
@@ -50,7 +50,7 @@ def _leaves_amx_idle(kernels: library.Library, request: Request) -> bool:
 class Cpu(FusedBackend):
     name = "cpu"
 
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         if request.device.type != "cpu":
             return f"the device is {request.device.type}"
         if request.dtype not in (torch.float32, torch.bfloat16, torch.float16):
@@ -116,12 +116,12 @@ class Cpu(FusedBackend):
     def session(self, thinker: Thinker, like: Tensor, heads: Heads, options: Options) -> Session:
         return sessions.open_session(thinker, like, heads, options.precision_on_cpu())
 
-    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
-        return painter_limits.obstacles(plain, _LIMITS)
+    def unfused_parts(self, plain: Denoiser) -> dict[str, str | None]:
+        return painter_limits.unfused_parts(plain, _LIMITS)
 
-    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
+    def denoiser(self, plain: Denoiser, batch: int, options: Options, owner: Any) -> AbstractContextManager[Denoiser]:
         precision = _precision_of_painter(kernels := library.current(), options, plain.dtype)
-        return nullcontext(CpuCanvas(plain, kernels, precision, _LIMITS, replays.replays_of(owner)))
+        return nullcontext(CpuDenoiser(plain, kernels, precision, _LIMITS, replays.replays_of(owner)))
 
     def release(self, owner: Any) -> None:
         replays.release(owner)

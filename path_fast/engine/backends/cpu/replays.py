@@ -1,4 +1,4 @@
-"""What the canvases of one owner have in common: tapes, and the timesteps' terms, for as long as the weights stand."""
+"""What the denoisers of one owner have in common: tapes, and the timesteps' terms, for as long as the weights stand."""
 
 import weakref
 from collections.abc import Hashable
@@ -10,7 +10,7 @@ from ....kernels.cpu.library import Library
 from ....kernels.cpu.packed import fingerprint_of
 from ....kernels.cpu.painter import PainterKernels
 from ....kernels.cpu.tape import Scratch
-from ...canvas import modules_of, parameters_of
+from ...denoiser import modules_of, parameters_of
 
 _SETTINGS = ("eps", "num_groups", "heads", "stride", "image_size")  # what a tape holds besides weights
 

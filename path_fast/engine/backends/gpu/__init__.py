@@ -15,8 +15,8 @@ from torch import Tensor
 
 from ....reference import State, Thinker
 from ... import painter_limits, tuned
-from ...canvas import Canvas
 from ...core import Core, draw_seed
+from ...denoiser import Denoiser
 from ...errors import SlowPathWarning
 from ...ranges import span
 from ..interface import Choice, FusedBackend, Options, Request
@@ -25,16 +25,16 @@ from .graphed import THINKER_SHAPES, may_graph, replayed, think_by_graph
 from .graphs import cache_of
 
 LIMITS = painter_limits.Limits(lambda n: n in (32, 64), lambda n: n in (32, 64, 128, 256), "widths of 32 or 64")
-CANVAS_SHAPES = 2  # that keep their graphs
+DENOISER_SHAPES = 2  # that keep their graphs
 
 
 class Triton(FusedBackend):
     name = "triton"
 
-    def obstacle(self, request: Request) -> str | None:
+    def why_unsupported(self, request: Request) -> str | None:
         sizes = request.sizes if request.work == "think" else None
-        too_large = sizes and layout.obstacle(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
-        return _triton_obstacle(request.device, request.dtype) or too_large or None
+        too_large = sizes and layout.why_unsupported(sizes.width, sizes.head_dim, sizes.mlp_t_tokens)
+        return _why_no_triton(request.device, request.dtype) or too_large or None
 
     def resolve(self, request: Request) -> Choice:
         from .plan import UNTUNED, Source, sourced_plan
@@ -101,24 +101,24 @@ class Triton(FusedBackend):
     def _plans(self, options: Options) -> str:
         return "auto" if _is_auto(options) else self.name
 
-    def canvas_obstacles(self, plain: Canvas) -> dict[str, str | None]:
-        return painter_limits.obstacles(plain, LIMITS)
+    def unfused_parts(self, plain: Denoiser) -> dict[str, str | None]:
+        return painter_limits.unfused_parts(plain, LIMITS)
 
-    def canvas(self, plain: Canvas, batch: int, options: Options, owner: Any) -> AbstractContextManager[Canvas]:
-        from .canvas import fused_canvas
+    def denoiser(self, plain: Denoiser, batch: int, options: Options, owner: Any) -> AbstractContextManager[Denoiser]:
+        from .denoiser import fused_denoiser
 
         is_graphed = options.graphs and plain.unet.device.type == "cuda"
-        return fused_canvas(plain, self.name, batch, cache_of(owner, CANVAS_SHAPES) if is_graphed else None)
+        return fused_denoiser(plain, self.name, batch, cache_of(owner, DENOISER_SHAPES) if is_graphed else None)
 
     def release(self, owner: Any) -> None:
-        cache_of(owner, THINKER_SHAPES if isinstance(owner, torch.nn.Module) else CANVAS_SHAPES).shrink(0)
+        cache_of(owner, THINKER_SHAPES if isinstance(owner, torch.nn.Module) else DENOISER_SHAPES).shrink(0)
 
 
 class Cuda(Triton):
     name = "cuda"
 
-    def obstacle(self, request: Request) -> str | None:
-        if cause := super().obstacle(request) or _hopper_obstacle(request):
+    def why_unsupported(self, request: Request) -> str | None:
+        if cause := super().why_unsupported(request) or _why_no_hopper(request):
             return cause
         if request.options.fp8 and request.sizes not in (None, (512, 64, 1536, None)):
             return "the FP8 kernels are for attention at width 512, with heads of 64 and an expansion of 4"
@@ -147,14 +147,18 @@ def _h_weights(thinker: Thinker, c: Tensor) -> list[Tensor]:
     return [] if thinker.H_level is None else layout.core_of(thinker.H_level, thinker.rope_tables(c)).weights
 
 
-def _hopper_obstacle(request: Request) -> str | None:
+def _why_no_hopper(request: Request) -> str | None:
     from ....kernels import hopper
 
-    return hopper.obstacle(request.device) if request.dtype == torch.bfloat16 else "the CUDA kernels are for bfloat16"
+    return (
+        hopper.why_unsupported(request.device)
+        if request.dtype == torch.bfloat16
+        else "the CUDA kernels are for bfloat16"
+    )
 
 
 @functools.cache
-def _triton_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+def _why_no_triton(device: torch.device, dtype: torch.dtype) -> str | None:
     if importlib.util.find_spec("triton") is None:
         return "Triton is not installed"
     if dtype not in (torch.bfloat16, torch.float16, torch.float32):

@@ -17,7 +17,7 @@ from ..interface import Sizes
 MAX_MIXED_TOKENS = 128
 
 
-def obstacle(width: int, head_dim: int, mlp_t_tokens: int | None) -> str | None:
+def why_unsupported(width: int, head_dim: int, mlp_t_tokens: int | None) -> str | None:
     """Why the kernels cannot take a network of this shape."""
     if width > 2048 or width % 8:
         return f"the kernels take widths that are multiples of 8, up to 2048, not {width}"

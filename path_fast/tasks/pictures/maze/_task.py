@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt
 
 from ...data import Data
 from ...generated import GeneratedTask, split_of
-from ...pairs import Facts, Marks, Pairs
+from ...pairs import Facts, Pairs, Scores
 from ...protocol import Split
 from .. import _amaze
 from ._carving import CARVERS, backtracker, hardest_path
@@ -45,14 +45,14 @@ class Maze(GeneratedTask):
         schema = _amaze.Schema("metadata", _stored_facts, ("cell_map",))
         return _amaze.read(self, data.folder, split, schema, shape=self.shapes, size=self.sizes)
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
         if "cell_map" in facts:
             cell_map = np.asarray(_amaze.picture(facts, "cell_map")) @ np.array([1, 2**8, 2**16], np.int32)
         else:
             cell_map = sheet(facts["shape"], facts["size"], self.pixels).cell_map
         found = set(np.unique(cell_map[_blue(answer, cell_map.shape)]).tolist()) - {0}
         cells = np.count_nonzero(np.bincount(cell_map.ravel())[1:])
-        return _amaze.marks(found, {cell + 1 for cell in facts["path"]}, int(cells))
+        return _amaze.scores(found, {cell + 1 for cell in facts["path"]}, int(cells))
 
     def groups(self, facts: Facts) -> dict[str, str]:
         shape, size = facts["shape"], str(facts["size"])

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 from pydantic import Field, PositiveInt, model_validator
 
-from ...pairs import Facts, Marks
+from ...pairs import Facts, Scores
 from ...protocol import Split
 from .._points import PointsTask, Span, as_points, drawn, joined, misdrawn, shades
 from ._search import area, has_three_in_line, largest, polygons, sides
@@ -42,7 +42,7 @@ class Polygon(PointsTask):
         points = as_points(facts["points"])
         return drawn(self.pixels, points), self._drawn(points, facts["order"])
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
         points = as_points(facts["points"])
         order = self._read(points, shades(answer))
         ratio = area(points, order) / area(points, facts["order"]) if order else math.nan

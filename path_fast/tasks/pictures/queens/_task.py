@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ...data import Data, DataError
 from ...generated import GeneratedTask, split_of
-from ...pairs import Facts, Marks, Pair, Pairs
+from ...pairs import Facts, Pair, Pairs, Scores
 from ...protocol import Split
 from .. import _amaze
 from ._boards import generate, solutions
@@ -77,12 +77,12 @@ class Queens(GeneratedTask):
             raise DataError(f"{found[0]} is an outside test: train without --data, and give it to `eval`")
         return self._outside_test(found[0])
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
         size, found, true = facts["size"], _discs(answer, facts["size"]), set(facts["queens"])
         if "board" in facts and found != true:  # an outside board may have other solutions
             others = itertools.islice(solutions(facts["board"]), _COMPARED)
             true = found if _obeys(facts["board"], found) else max(map(set, others), key=lambda s: len(s & found))
-        return _amaze.marks(found, true, size**2)
+        return _amaze.scores(found, true, size**2)
 
     def groups(self, facts: Facts) -> dict[str, str]:
         return {"size": str(facts["size"])}

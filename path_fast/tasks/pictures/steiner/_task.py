@@ -9,7 +9,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from scipy import ndimage
 
-from ...pairs import Facts, Marks
+from ...pairs import Facts, Scores
 from ...protocol import Split
 from .._points import RADIUS, PointsTask, Span, as_pixels, as_points, drawn, joined, misdrawn, shades
 from ._search import junctions, length, spanning_edges
@@ -34,7 +34,7 @@ class Steiner(PointsTask):
         dots = as_points(facts["points"] + facts["junctions"])
         return drawn(self.pixels, as_points(facts["points"])), drawn(self.pixels, dots, facts["edges"])
 
-    def judge(self, facts: Facts, answer: Image.Image) -> Marks:
+    def judge(self, facts: Facts, answer: Image.Image) -> Scores:
         shortest = length(as_points(facts["points"] + facts["junctions"]), facts["edges"])
         ratio = _length_drawn(as_points(facts["points"]), shades(answer)) / shortest
         return {"puzzle_accuracy": ratio <= _SLACK, "valid": not math.isnan(ratio), "length_ratio": ratio}

@@ -14,7 +14,7 @@ from torch import Tensor
 from ...data import Data, DataError
 from ...dice import Dice
 from ...protocol import IGNORED, Exam, Examples, Split, SymbolTask
-from ..dataset import marks
+from ..dataset import scores
 from ._files import Pair, Puzzle, read_sets
 from ._grids import COLOURS, FIRST_COLOUR, LARGEST_SIDE, PAD, SYMMETRIES, canvas_of, recolourings
 from .ballot import Ballot
@@ -103,7 +103,7 @@ class Arc(SymbolTask):
             labels = stacked(numbers).solutions
             found = {
                 name: each.nan_to_num() * (labels != IGNORED).any(1)
-                for name, each in marks(labels, answers.cpu()).items()
+                for name, each in scores(labels, answers.cpu()).items()
             }
             if not any(pair.output is None for _, pair in pairs):
                 return found

@@ -61,7 +61,7 @@ class Ballot:
                 self._tests.setdefault(task, []).append((given, label))
             self._votes[task, given].setdefault(answer, []).append(sureness)
 
-    def marks(self) -> dict[str, Tensor]:
+    def scores(self) -> dict[str, Tensor]:
         """By both `RULES`, for each task whose test inputs all have an answer and a label."""
 
         def rank(task: str, given: Grid, label: Grid | None) -> float:

@@ -1,4 +1,4 @@
-"""The canvas on fused kernels, with the adapter and the guided Painter step each in a CUDA graph."""
+"""The denoiser on fused kernels, with the adapter and the guided Painter step each in a CUDA graph."""
 
 import copy
 import functools
@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ....reference.adapter import Controls
 from ... import fused_steering
-from ...canvas import GUIDED, NULL, Canvas, require_one_dtype
+from ...denoiser import GUIDED, NULL, Denoiser, require_one_dtype
 from ...fused_steering import of_rows
 from ...fused_unet import FusedUNet
-from ...painter_limits import fuses_encoder, obstacles
+from ...painter_limits import fuses_encoder, unfused_parts
 from ...ranges import span
 from ...self_check import check_once, noise, worst_copy
 from . import LIMITS
@@ -33,7 +33,7 @@ class Buffers(NamedTuple):
     pictures: list[Tensor]
 
     @classmethod
-    def allocate(cls, plain: Canvas, batch: int) -> "Buffers":
+    def allocate(cls, plain: Denoiser, batch: int) -> "Buffers":
         like, size = plain.unet.conv_in.weight, plain.adapter.image_size
         x_t = like.new_zeros(batch, plain.unet.conv_in.in_channels, size, size)
         code, sizes = (plain.encoder.length, plain.adapter.cue_channels), (batch, 1 if plain.hint is None else batch)
@@ -53,17 +53,17 @@ def _directly(_: Hashable, work: Callable[[], None]) -> None:
     work()
 
 
-class FusedCanvas(Canvas):
-    def __init__(self, plain: Canvas, backend: str, buffers: Buffers, run: Run = _directly) -> None:
+class FusedDenoiser(Denoiser):
+    def __init__(self, plain: Denoiser, backend: str, buffers: Buffers, run: Run = _directly) -> None:
         super().__init__(plain.encoder, plain.adapter, plain.unet, hint=plain.hint)
         self._kernels, self._buffers, self._run = PainterKernels(backend), buffers, run
         self._unet = FusedUNet(plain.unet, self._kernels, LIMITS)
         self._key = (backend, addresses(self.adapter, self.unet))
-        self._obstacles = obstacles(plain, LIMITS)
+        self._unfused = unfused_parts(plain, LIMITS)
 
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         with self._as_the_weights():
-            if not fuses_encoder(self._obstacles):
+            if not fuses_encoder(self._unfused):
                 return super().encode(puzzle, x_t, t)
             parts = (
                 fused_steering.encode(self._kernels, self.encoder, puzzle[rows], x_t[rows], t)
@@ -74,7 +74,7 @@ class FusedCanvas(Canvas):
     def steer(self, branch: int, logits: Tensor) -> None:
         fixed_logits, controls = self._buffers.logits[branch], self._buffers.controls[branch]
         fused = functools.partial(fused_steering.steer, self._kernels)
-        steer = fused_steering.steer_as_it_is if self._obstacles["adapter"] else fused
+        steer = fused_steering.steer_as_it_is if self._unfused["adapter"] else fused
 
         def work() -> None:
             for rows in _passes(len(fixed_logits)):
@@ -122,53 +122,53 @@ def _passes(batch: int) -> list[slice]:
 
 
 @contextmanager
-def fused_canvas(plain: Canvas, backend: str, batch: int, cache: GraphCache[Buffers] | None) -> Iterator[Canvas]:
-    """A canvas for up to `batch` pictures, which runs without graphs if there is no `cache`."""
+def fused_denoiser(plain: Denoiser, backend: str, batch: int, cache: GraphCache[Buffers] | None) -> Iterator[Denoiser]:
+    """A denoiser for up to `batch` pictures, which runs without graphs if there is no `cache`."""
     like = plain.unet.conv_in.weight
     require_one_dtype(plain)
     _check(plain, backend, batch)
     if cache is None:
-        yield FusedCanvas(plain, backend, Buffers.allocate(plain, batch))
+        yield FusedDenoiser(plain, backend, Buffers.allocate(plain, batch))
         return
     batch = padded_batch(batch)
     shape = (batch, like.dtype, _architecture(plain))
     with cache.borrow(like.device, shape, lambda: Buffers.allocate(plain, batch)) as workspace:
-        yield FusedCanvas(plain, backend, workspace.buffers, functools.partial(cache.run, workspace))
+        yield FusedDenoiser(plain, backend, workspace.buffers, functools.partial(cache.run, workspace))
 
 
-def _architecture(plain: Canvas) -> Hashable:
+def _architecture(plain: Denoiser) -> Hashable:
     shapes = (p.shape for part in (plain.encoder, plain.adapter, plain.unet) for p in part.parameters())
     return (plain.adapter.image_size, plain.encoder.length, plain.hint is None, *shapes)
 
 
-def _check(plain: Canvas, backend: str, batch: int) -> None:
+def _check(plain: Denoiser, backend: str, batch: int) -> None:
     """One guided step on two pictures. The kernels get as many copies of them as a pass of the real batch has."""
     like = plain.unet.conv_in.weight
     copies = max(1, min(1 << (batch - 1).bit_length(), PICTURES_A_PASS) // 2)
     picture, code = (like.shape[1], *[plain.adapter.image_size] * 2), (plain.encoder.length, plain.adapter.cue_channels)
     t = torch.tensor([50], device=like.device)
 
-    def compare(use: Callable[[Canvas, Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def compare(use: Callable[[Denoiser, Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         parts, given = (
             (plain.encoder, plain.adapter, plain.unet),
             (noise(2, *picture, like=like), noise(2, *code, like=like)),
         )
-        exact = use(Canvas(*(part.double() for part in copy.deepcopy(parts))), *(each.double() for each in given))
-        canvas = FusedCanvas(plain, backend, Buffers.allocate(plain, 2 * copies))
-        fused = use(canvas, *(torch.cat([each] * copies) for each in given))
-        return worst_copy(fused, exact), use(Canvas(*parts), *given), exact
+        exact = use(Denoiser(*(part.double() for part in copy.deepcopy(parts))), *(each.double() for each in given))
+        denoiser = FusedDenoiser(plain, backend, Buffers.allocate(plain, 2 * copies))
+        fused = use(denoiser, *(torch.cat([each] * copies) for each in given))
+        return worst_copy(fused, exact), use(Denoiser(*parts), *given), exact
 
-    def encode(canvas: Canvas, x_t: Tensor, _: Tensor) -> Tensor:
-        return canvas.encode(x_t.flip(2), x_t, t)
+    def encode(denoiser: Denoiser, x_t: Tensor, _: Tensor) -> Tensor:
+        return denoiser.encode(x_t.flip(2), x_t, t)
 
-    def paint(canvas: Canvas, x_t: Tensor, logits: Tensor) -> Tensor:
-        canvas.steer(GUIDED, logits)
-        canvas.steer(NULL, -logits[:1])
-        return torch.stack(canvas.paint(x_t, t), dim=1)
+    def paint(denoiser: Denoiser, x_t: Tensor, logits: Tensor) -> Tensor:
+        denoiser.steer(GUIDED, logits)
+        denoiser.steer(NULL, -logits[:1])
+        return torch.stack(denoiser.paint(x_t, t), dim=1)
 
     setup = (backend, _architecture(plain), copies)
     # cuDNN may round fp32 to TF32, which costs about 1e-3, and it may do so for our layout and not for the reference's.
     floor = 4e-3 if like.dtype == torch.float32 else 0
-    if fuses_encoder(obstacles(plain, LIMITS)):
+    if fuses_encoder(unfused_parts(plain, LIMITS)):
         check_once("encoder", setup, like, lambda: compare(encode), floor)
     check_once("Painter", setup, like, lambda: compare(paint), floor)

@@ -8,7 +8,7 @@ from path_fast.sampling import PaThPipeline, Steering
 SIZE = 16
 
 
-def miniature(**overrides):
+def small_model(**overrides):
     settings = {"image_size": SIZE, "grid": 2, "encoder_widths": (32, 32, 64), "encoder_positions": True}
     settings |= {"hidden_size": 64, "num_heads": 2, "num_layers": 1, "h_cycles": 1, "l_cycles": 1, "n_sup": 2}
     steering = Steering(**settings | {"painter_widths": (32, 64), "painter_layers_per_block": 1} | overrides)

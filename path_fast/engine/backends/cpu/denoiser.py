@@ -1,4 +1,4 @@
-"""The canvas on the CPU's fused kernels. The adapter and a guided Painter step are each one call, from a tape."""
+"""The denoiser on the CPU's fused kernels. The adapter and a guided Painter step are each one call, from a tape."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -15,10 +15,10 @@ from ....kernels.cpu.tape import Recorder, Tape
 from ....reference.adapter import Controls
 from ....reference.code_encoder import CodeEncoder
 from ... import fused_steering
-from ...canvas import Canvas, require_one_dtype
+from ...denoiser import Denoiser, require_one_dtype
 from ...fused_steering import of_rows
 from ...fused_unet import FusedUNet, Time
-from ...painter_limits import Limits, fuses_encoder, obstacles
+from ...painter_limits import Limits, fuses_encoder, unfused_parts
 from .classifiers import classify_codes
 from .replays import Prepared, Replays
 
@@ -27,20 +27,20 @@ from .replays import Prepared, Replays
 PIXELS_ON_TAPE, PIXELS_WITHOUT = 10_500, 21_000
 
 
-class CpuCanvas(Canvas):
+class CpuDenoiser(Denoiser):
     """It reads the weights when it first needs them, and takes them to stand while it is open.
 
     Whatever their dtype, the pictures between its kernels are stored in `precision`.
     """
 
-    def __init__(self, plain: Canvas, library: Library, precision: str, limits: Limits, replays: Replays) -> None:
+    def __init__(self, plain: Denoiser, library: Library, precision: str, limits: Limits, replays: Replays) -> None:
         require_one_dtype(plain)
         super().__init__(plain.encoder, plain.adapter, plain.unet, hint=plain.hint)
         self._library, self._precision, self._limits, self._replays = library, precision, limits, replays
-        self._kernels, self._obstacles = PainterKernels(library, precision), obstacles(plain, limits)
+        self._kernels, self._unfused = PainterKernels(library, precision), unfused_parts(plain, limits)
         self._prepared: Prepared | None = None
 
-    def unsteered(self) -> Canvas:
+    def unsteered(self) -> Denoiser:
         self._weights()
         return super().unsteered()
 
@@ -48,7 +48,7 @@ class CpuCanvas(Canvas):
     def encode(self, puzzle: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         if isinstance(self.encoder, CodeEncoder):
             return self.encoder(puzzle, x_t, t, functools.partial(classify_codes, self.encoder))
-        if not fuses_encoder(self._obstacles):
+        if not fuses_encoder(self._unfused):
             return super().encode(puzzle, x_t, t)
         passes = self._passes(len(x_t))
         return torch.cat(
@@ -70,7 +70,7 @@ class CpuCanvas(Canvas):
             fused_steering.steer_by_code(kernels, adapter, code.permute(0, 3, 1, 2), _as_controls(flat))
             return []
 
-        if self._obstacles["adapter"]:
+        if self._unfused["adapter"]:
             for rows in self._passes(len(logits)):
                 fused_steering.steer_as_it_is(adapter, logits[rows], of_rows(controls, rows))
         elif self._takes_a_tape("adapter", len(logits)):
@@ -142,7 +142,7 @@ class CpuCanvas(Canvas):
 
     def _takes_a_tape(self, part: str, batch: int) -> bool:
         """Not while the profiler wants the time of each call."""
-        is_fused = not any(cause for name, cause in self._obstacles.items() if name.startswith(part))
+        is_fused = not any(cause for name, cause in self._unfused.items() if name.startswith(part))
         return is_fused and batch > 0 and timing.current() is None
 
     def _replay(self, name: str, walk: Callable[..., list[Tensor]], given: Sequence[Tensor]) -> list[Tensor]:
@@ -157,7 +157,7 @@ class CpuCanvas(Canvas):
         return tape.replay(self._library, given, self._pictures_in(PIXELS_ON_TAPE), self._replays.scratch)
 
     def _weights(self, again: bool = False) -> Prepared:
-        """Whoever adds to it looks `again`: later canvases must not find the work of weights that changed meanwhile."""
+        """Whoever adds to it looks `again`: later denoisers must not find the work of weights since changed."""
         if again or self._prepared is None:
             self._prepared = self._replays.prepared(self._library, self._precision, self.adapter, self.unet)
         return self._prepared

@@ -16,7 +16,7 @@ GUIDED, NULL = 0, 1
 PARTS = ("encoder", "adapter", "painter")
 
 
-class Canvas:
+class Denoiser:
     """Keeps each branch's controls between denoising steps, and shares the UNet's unsteered half between branches."""
 
     def __init__(
@@ -28,14 +28,14 @@ class Canvas:
         hint: Hint | None = None,
     ) -> None:
         self.encoder, self.adapter, self.unet, self.conditions, self.hint = encoder, adapter, unet, conditions, hint
-        self.obstacles: dict[Hashable, dict[str, str | None]] = {}  # what `painter_limits` has found, by its limits
+        self.unfused: dict[Hashable, dict[str, str | None]] = {}  # what `painter_limits` has found, by its limits
         self._controls: dict[int, Any] = {}
 
     @property
     def dtype(self) -> torch.dtype:
         return next((self.unet or self.adapter).parameters()).dtype
 
-    def unsteered(self) -> "Canvas":
+    def unsteered(self) -> "Denoiser":
         """Another for the same parts, which has all that this one has found out about them."""
         (other := copy.copy(self))._controls = {}
         return other
@@ -64,7 +64,7 @@ class Canvas:
         return [painter.ascend(self.unet, trunk, self._controls[b], mid_shift) for b in sorted(self._controls)]
 
 
-def require_one_dtype(plain: Canvas) -> None:
+def require_one_dtype(plain: Denoiser) -> None:
     """Kernels are given bare addresses, and would take any weights for the Painter's."""
     dtype, device = plain.unet.conv_in.weight.dtype, plain.unet.conv_in.weight.device
     for name, part in (("encoder", plain.encoder), ("adapter", plain.adapter), ("Painter", plain.unet)):

@@ -12,11 +12,11 @@
 #include "api.h"
 #include "simd.h"
 
-class Crew {
+class Workers {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Crew(const Host& given) : host(given), spins_(host.threads > host.cores ? 0 : kSpins) {}
+  explicit Workers(const Host& given) : host(given), spins_(host.threads > host.cores ? 0 : kSpins) {}
 
   bool cancelled() const { return status_.load(std::memory_order_relaxed) != kDone; }
 
