@@ -90,7 +90,10 @@ def _for_long_rows(recipe: Recipe) -> dict[str, object]:
 def _fallback(recipe: Recipe, other: Recipe, stated: Collection[str], shown: Recipe) -> Recipe:
     """It keeps the task, at the fallback's size where that was left open."""
     theirs, task = fields_of(other.table()), recipe.table()["task"]
-    task |= {name: theirs[f"task.{name}"] for name in ("pixels", "grid") if task.get(name) == 0}
+    if task.get("pixels") == 0:
+        task["pixels"] = theirs["task.pixels"]
+    if task.get("grid") == 0:  # a token's patch keeps its size
+        task["grid"] = task["pixels"] * theirs["task.grid"] // theirs["task.pixels"]
     task |= {"channels": shown.table()["task"]["channels"]} if task.get("channels") == 0 else {}
     return _with_own_fields(Recipe.of(other.table() | {"task": task}), recipe, stated)
 

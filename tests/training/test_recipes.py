@@ -135,5 +135,5 @@ def test_solve_takes_a_runs_folder_and_names_one_that_it_cannot_use(tmp_path):
 
 def test_another_kind_of_task_keeps_the_shape_that_the_model_was_sized_for():
     assert load_recipe("queens-mini", ["task.kind=maze"]).task.layout == (48, 3, 6)
-    assert load_recipe("pictures-patches", ["task.kind=maze", "task.grid=8"]).task.layout == (48, 3, 8)
+    assert load_recipe("pictures-patches", ["task.kind=maze", "task.grid=8"]).task.layout == (96, 3, 8)
     assert load_recipe("pictures-mini", ["task.kind=sudoku"]).task.layout == (144, 1, 9)

@@ -119,7 +119,8 @@ def test_the_grid_is_found_without_lines(tmp_path, rows, columns, cell, left, to
     assert Pictures(grid=2, pixels=0).found_in(Data(tmp_path))["grid"] == 2
 
 
-def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path):
+@pytest.mark.parametrize(("own", "size"), [((), (96, 24)), (("task.pixels=44",), (44, 11))])
+def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path, own, size):
     rng = random.Random(0)
 
     def drawn(*disc):
@@ -130,9 +131,10 @@ def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path):
     (folder := tmp_path / "data").mkdir()
     save(folder, (drawn(rng.uniform(8, 32), rng.uniform(8, 32), rng.uniform(4, 9)) for _ in range(60)))
     brief = setting(*(f"stages.{name}.steps=2" for name in ("painter", "adapter", "thinker")), "watch_puzzles=2")
-    command = ["train", "pictures-mini", "--data", folder, "--out", tmp_path / "run", *brief]
+    command = ["train", "pictures-mini", "--data", folder, "--out", tmp_path / "run", *brief, *setting(*own)]
     assert "no grid of symbols" in run(*command).stderr
     record = Checkpoint.load(tmp_path / "run").record
+    assert (record.recipe["task"]["pixels"], record.recipe["task"]["grid"]) == size
     assert (record.recipe["stages"]["thinker"]["objective"]["kind"], record.position.total_steps) == ("patches", 6)
     assert "6 updates" in run(*command, "--resume").stderr
 
