@@ -172,9 +172,9 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
         kept = results.by_work(earlier["milliseconds"] if earlier.get("device") == records.cpu() else [])
         rows = [row for work in (kept | results.by_work(_cpu_rows)).values() for row in work.values()]
         peers = {
-            name: version(name)
+            name: version(name) if find_spec(name) else earlier[name]
             for name in ("onnxruntime", "openvino", "nncf", "torchao", "zentorch")
-            if find_spec(name)
+            if find_spec(name) or (kept and name in earlier)
         }
         records.write(path, "milliseconds", rows, device=records.cpu(), **peers)
     if not _rows:

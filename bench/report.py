@@ -5,38 +5,43 @@ python -m bench.report
 
 import json
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from scipy import stats
 from tabulate import tabulate
 
 from bench.speed.cpu import results as cpu_results
 from path_fast.curves.drawing import write_figure
 from path_fast.evaluation.statistics import figure as printed
-from path_fast.evaluation.statistics import shown
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS, DOCS = ROOT / "bench" / "results", ROOT / "docs"
 OURS, TRITON, SAVINGS = "path_fast", "path_fast, Triton alone", "baseline with the savings"
 MODELS = ("think", "Painter step", "training step", "whole training step", "solve")
-LIBRARIES = ("path_fast", "torch", "triton", "diffusers", "onnxruntime", "openvino", "nncf", "torchao", "zentorch")
+LIBRARIES = ("torch", "triton", "onnxruntime", "openvino", "nncf", "torchao", "zentorch")
 EXTREME = "extreme-test.csv"
 SHIPPED_DEFAULT = "adaptive 16, tolerance 0.2, painted once, int8"  # among the trials of bench.accuracy
-_RULE_METRICS = ("read_right", "puzzle_accuracy")
 
 Results = dict[str, Any]
 
 
-def _source(results: Results, name: str) -> str:
-    versions = ", ".join(f"{library} {results[library]}" for library in LIBRARIES if library in results)
-    return f"{results['device']}; {versions}; {results['date']}. From [{name}](../bench/results/{name})."
+def _source(results: Results, name: str, with_libraries: bool = False) -> str:
+    libraries = [f"{each} {results[each]}" for each in LIBRARIES if each in results] if with_libraries else []
+    return f"From [{name}](../bench/results/{name}): {', '.join([results['device'], *libraries])}."
 
 
 def _table(rows: list[Any], *headers: str) -> str:
     return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+
+
+def _share(value: float, low: float, high: float) -> str:
+    return f"{value:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+
+
+def _figure(text: str, name: str) -> str:
+    return f"![{text}](../bench/results/{Path(name).with_suffix('.png')})"
 
 
 def _by_work(speed: Results) -> dict[str, dict[str, Any]]:
@@ -100,7 +105,7 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
     ]
     return [
         "## Speed on a GPU",
-        f"{_source(speed, 'speed.json')} Peak is {speed['peak_tflops']} TFLOP/s. Times are in milliseconds.",
+        f"{_source(speed, 'speed.json', True)} Peak is {speed['peak_tflops']} TFLOP/s. Times are in milliseconds.",
         _comparison(models, scale=1),
         "### What each gain contributes",
         "A solve of 256 puzzles. The rows for other schedules are the accuracy run's times on Sudoku-Extreme.",
@@ -114,15 +119,28 @@ def speed_sections(speed: Results, accuracy: Results | None) -> list[str]:
 
 
 def cpu_speed_sections(found: dict[str, Results]) -> list[str]:
-    """A section for each kind of processor, the latest first."""
-    names = sorted((name for name in found if name.startswith("speed-cpu-")), key=lambda name: found[name]["date"])
-    sections = ["## Speed on a CPU"]
-    for name in reversed(names):
-        sections += [f"### {Path(name).stem.removeprefix('speed-cpu-')}", _source(found[name], name)]
-        for work, table in cpu_results.tables(found[name]["milliseconds"]):
-            sections += [f"#### {work}", table, *["![The waterfall](waterfall.png)"] * (work == "waterfall")]
-            if work == "waterfall":
-                _draw_waterfall(found[name], found["accuracy-cpu.json"])
+    """Of the latest run. Those on other kinds of processor are of an earlier engine."""
+    *earlier, name = sorted((name for name in found if name.startswith("speed-cpu-")), key=lambda n: found[n]["date"])
+    rows, precisions = found[name]["milliseconds"], ("fp32", "bf16", "int8")
+    races = [(work, *(cells.get(each, "") for each in precisions)) for work, cells in cpu_results.races(rows)]
+    commands = [
+        (work.removesuffix(", as a new process"), f"{own['the command']['median'] / 1e3:.1f}")
+        for work, own in _by_work(found[name]).items()
+        if "the command" in own
+    ]
+    others = ", ".join(f"[{each}](../bench/results/{each})" for each in earlier)
+    sections = [
+        "## Speed on a CPU",
+        "A cell has our milliseconds, and our speed over the fastest peer at that precision, which it names. "
+        f"{_source(found[name], name, True)} That file has every peer's time, error and memory."
+        + f" Earlier runs on other processors are in {others}."
+        * bool(earlier),
+        _table(races, "work, batch × tokens", *precisions),
+        _table(commands, "as a command, with its start-up", "seconds"),
+    ]
+    if "waterfall" in _by_work(found[name]):
+        _draw_waterfall(found[name], found["accuracy-cpu.json"])
+        sections.append("![What each gain contributes to a solve at the paper's size](waterfall.png)")
     return sections
 
 
@@ -134,96 +152,80 @@ def _draw_waterfall(speed: Results, accuracy: Results) -> None:
 
 
 def sweep_sections(results: Results, name: str) -> list[str]:
-    rows = results["rows"]
-    about = f"The median of {len(rows)} shapes is {rows[len(rows) // 2]['speed']}×, and these are the worst."
-    return ["## Beside a model's own PyTorch", f"{about} {_source(results, name)}", _rows_as_they_are(rows[:6])]
+    speeds = [row["speed"] for row in results["rows"]]
+    median = statistics.median(speeds)
+    about = f"Over {len(speeds)} shapes, the median speed-up is {median:.2f}×, and the least is {min(speeds)}×."
+    return ["## Beside a model's own PyTorch", f"{about} {_source(results, name)}"]
 
 
 def scaling_sections(results: Results, name: str) -> list[str]:
-    about = "**A simulation.** Each cell is the efficiency of the whole call, and in brackets that of the engine alone."
-    return ["## More cores, simulated", f"{about} {_source(results, name)}", _rows_as_they_are(results["rows"])]
+    cores = [key for key in results["rows"][0] if key.endswith("cores")]
+    rows = [(row["work"], *(row[key].split()[0] for key in cores)) for row in results["rows"]]
+    about = "These efficiencies of a whole call are **simulated**."
+    return ["## More cores, simulated", f"{about} {_source(results, name)}", _table(rows, "work", *cores)]
 
 
 def accuracy_sections(accuracy: Results, name: str, where: str) -> list[str]:
-    def cells(row: dict[str, Any]) -> dict[str, str]:
-        low, high = row["interval"]
-        texts = {"puzzles": row["puzzles"], "schedule and n_sup": row["trial"]}
-        texts["solved"] = f"{row['solved']} of {row['count']}"
-        texts["share (95% interval)"] = f"{row['solved'] / row['count']:.1%} ({low} to {high})"
-        if "against" in row:
-            texts["paired, in points"] = f"{row['points_better']:+.2f} ± {row['plus_or_minus']:.2f} on {row['against']}"
-            texts["disagree"] = str(row["disagree"])
-        return texts
-
-    kept = Counter(row["measured"] for row in accuracy["trials"] if "measured" in row)
-    table = tabulate(list(map(cells, accuracy["trials"])), "keys", tablefmt="github", disable_numparse=True)
-    sections = [
-        f"## Accuracy on {where}",
-        f"{_source(accuracy, name)} Puzzles are in handwriting. A row that names no model is of `sudoku-path`."
-        + "".join(f" {count} rows are from another run: {run}." for run, count in kept.items()),
-        table,
+    rows = [
+        (
+            row["puzzles"],
+            row["trial"] if row["trial"].startswith("sudoku-") else f"sudoku-path, {row['trial']}",
+            row["count"],
+            _share(row["solved"] / row["count"], *(each / 100 for each in row["interval"])),
+        )
+        for row in accuracy["trials"]
+        if "tuning" not in row["puzzles"]
     ]
-    for row in accuracy["trials"]:
-        if row["puzzles"] == EXTREME and (within := row.get("solved_within_steps")):
-            sections.append(
-                f"On {row['puzzles']} with {row['trial']}, a search took {row['mean_steps']} steps on average."
-            )
-            sections.append(_table([("solved", *within.values())], "ended within supervision steps", *within))
-    return sections
+    about = f"The puzzles are in handwriting. {_source(accuracy, name)} The tuning trials are there too."
+    return [f"## Accuracy on {where}", about, _table(rows, "puzzles", "model and schedule", "count", "solved")]
 
 
 def curve_sections(results: Results, name: str) -> list[str]:
-    figure = f"![Accuracy against FLOPs and time](../bench/results/{Path(name).with_suffix('.png')})"
     last = {(row["model"], row["curve"]): row for row in results["points"]}.values()
     rows = [
         (
-            *(row[key] for key in ("model", "curve")),
-            ", ".join(f"{key} {value}" for key, value in row["settings"].items() if key != "schedule"),
-            f"{shown('accuracy', row['value'], row['low'], row['high'])} of {results['models'][row['model']]['count']}",
-            *(row[key] for key in ("gflops", "seconds")),
+            f"{row['model']}, {row['curve']}",
+            _share(row["value"], row["low"], row["high"]),
+            row["gflops"],
+            row["seconds"],
         )
         for row in last
     ]
-    table = _table(rows, "model", "curve", "its last point", "solved", "GFLOP", "seconds")
+    first = next(iter(results["models"].values()))
+    about = f"Each point solves {first['count']} puzzles of {first['puzzles']}. {_source(results, name)}"
     variant = Path(name).stem.removeprefix("curves").replace("-gpu", " on a GPU").replace("-", ", ", 1)
-    return [f"## Accuracy against compute{variant}", _source(results, name), figure, table]
+    table = _table(rows, "curve", "solved at its end", "GFLOP", "seconds")
+    return [f"## Accuracy against compute{variant}", about, _figure("Accuracy against FLOPs and time", name), table]
+
+
+def diagnosis_sections(results: Results, name: str) -> list[str]:
+    kind = Path(name).stem.removeprefix("diagnosis-")
+    about = f"[{name}](../bench/results/{name}) has the figures of `path-fast diagnose` for `sudoku-small`."
+    return [f"## {kind.capitalize()} during denoising", about, _figure(kind.capitalize(), name)]
 
 
 def steering_sections(results: Results, name: str) -> list[str]:
-    def cells(row: dict[str, Any]) -> list[str]:
-        return [row["painter"], *(shown(metric, **each) for metric, each in row["metrics"].items())]
-
-    first = results["painters"][0]
-    trained = f"{results['updates']} updates in {results['minutes']} minutes, and {first['evaluated']} test puzzles."
-    return [
-        "## Steering a pretrained Painter",
-        f"`{results['painter']}`, after {trained} {_source(results, name)}",
-        _table(
-            [*map(cells, results["painters"])], "Painter", *(metric.replace("_", " ") for metric in first["metrics"])
-        ),
-        "![Puzzles, their steered answers, and the same noise without steering](../bench/results/steering.png)",
-    ]
-
-
-def _rows_as_they_are(rows: list[Results]) -> str:
-    return _table([[*row.values()] for row in rows], *(key.replace("_", " ") for key in rows[0]))
+    steered, alone = (_share(**row["metrics"]["square_accuracy"]) for row in results["painters"])
+    about = (
+        f"After {results['minutes']} minutes of training, `{results['painter']}` paints {steered} of the squares in "
+        f"{results['painters'][0]['evaluated']} test puzzles in the right colour. Unsteered, it gets {alone}."
+    )
+    figure = _figure("Puzzles, their steered answers, and the same noise without steering", name)
+    return ["## Steering a pretrained Painter", f"{about} {_source(results, name)}", figure]
 
 
 def photo_sections(results: Results, name: str) -> list[str]:
-    return [f"## {Path(name).stem.capitalize()}", _source(results, name), _rows_as_they_are(results["sets"])]
+    keys = ("set", "pictures", "solved", "rightly_not_solved", "wrongly_called_solved")
+    rows = [[row[key] for key in keys] for row in results["sets"] if "tuning" not in row["set"]]
+    table = _table(rows, *(key.replace("_", " ") for key in keys))
+    return [f"## {Path(name).stem.capitalize()}", _source(results, name), table]
 
 
 def typed_sections(results: Results, name: str) -> list[str]:
-    """Counts of clues are pooled in bands. The file has each."""
-    rows = [row for row in results["sets"] if not row["puzzles"].endswith(" clues")]
-    by_count = {int(row["puzzles"].split()[0]): row for row in results["sets"] if row not in rows}
-    for least, most in ((0, 16), (17, 24), (25, 35), (36, 59), (60, 81)):
-        band = [by_count[clues] for clues in range(least, most + 1)]
-        sums = {key: sum(row[key] for row in band) for key in ("count", "solved", "with_several_solutions")}
-        steps = {"mean_steps": round(statistics.mean(row["mean_steps"] for row in band), 1)}
-        steps["most_steps"] = max(row["most_steps"] for row in band)
-        rows.append({"puzzles": f"{least} to {most} clues, {band[0]['count']} of each"} | sums | steps)
-    return ["## Typed puzzles", _source(results, name), _rows_as_they_are(rows)]
+    lists = [row for row in results["sets"] if not row["puzzles"].endswith(" clues")]
+    pooled = [sum(row[key] for row in results["sets"] if row not in lists) for key in ("count", "solved")]
+    rows = [*((row["puzzles"], row["count"], row["solved"]) for row in lists), ("0 to 81 clues", *pooled)]
+    return ["## Typed puzzles", _source(results, name), _table(rows, "puzzles", "count", "solved")]
 
 
 def tuning_sections(results: Results, name: str) -> list[str]:
@@ -233,79 +235,55 @@ def tuning_sections(results: Results, name: str) -> list[str]:
 
 
 def breadth_sections(results: Results, name: str) -> list[str]:
-    figure = f"![Accuracy against depth and breadth](../bench/results/{Path(name).with_suffix('.png')})"
-    rows = [
-        (row["depth"], row["breadth"], *(shown("accuracy", *row[choice]) for choice in ("convergence", "vote")))
-        for row in results["points"]
-    ]
-    table = _table(rows, "depth", "breadth", "chosen by convergence", "chosen by vote")
-    scope = f"{results['count']} puzzles of {results['puzzles']}. {_source(results, name)}"
-    return [f"## Depth and breadth of {results['model']}", scope, figure, table]
+    depths, breadths = ([*dict.fromkeys(row[key] for row in results["points"])] for key in ("depth", "breadth"))
+    voted = {(row["depth"], row["breadth"]): f"{row['vote'][0]:.0%}" for row in results["points"]}
+    rows = [(breadth, *(voted.get((depth, breadth), "") for depth in depths)) for breadth in breadths]
+    about = f"The starts vote, on {results['count']} puzzles of {results['puzzles']}. {_source(results, name)}"
+    table = _table(rows, "starts", *(f"depth {depth}" for depth in depths))
+    return [f"## Depth and breadth of {results['model']}", about, _figure("Accuracy by depth and breadth", name), table]
 
 
 def solver_sections(results: Results, name: str) -> list[str]:
-    return [
-        "## Sudoku solvers",
-        _source(results, name),
-        "![Accuracy against FLOPs and time](../bench/results/solvers.png)",
-    ]
+    return ["## Sudoku solvers", _source(results, name), _figure("Accuracy against FLOPs and time", name)]
 
 
 def rule_sections(results: Results, name: str) -> list[str]:
-    by_rule: dict[str, list[Results]] = {}
-    for row in results["rows"]:
-        by_rule.setdefault(row["rule"], []).append(row)
+    def cells(rule: str, model: str) -> list[str]:
+        if not (own := [row for row in results["rows"] if (row["rule"], row["model"]) == (rule, model)]):
+            return ["", ""]
+        worst = min(row["metrics"]["puzzle_accuracy"]["value"] for row in own)
+        return [f"{worst:.1%}", f"{statistics.mean(row['training_minutes'] for row in own):.1f}"]
 
-    def cells(rows: list[Results], model: str) -> list[str]:
-        own = [row for row in rows if row["model"] == model]
-        scores = ([printed("accuracy", row["metrics"][mark]["value"]) for row in own] for mark in _RULE_METRICS)
-        return [*map(", ".join, scores), ", ".join(str(row["training_minutes"]) for row in own)]
-
-    table = _table(
-        [(rule, *cells(rows, "PaTh"), *cells(rows, "diffusion")) for rule, rows in by_rule.items()],
-        *(
-            "rule",
-            "PaTh: symbols right",
-            "pixels right",
-            "minutes",
-            "diffusion: symbols right",
-            "pixels right",
-            "minutes",
-        ),
-    )
-    sizes = f"{results['pairs']:,} pairs and {results['rows'][0]['evaluated']} test puzzles"
-    about = f"`pictures-mini`, unchanged, with {sizes}. There is a figure for each seed."
-    return ["## Rules learned from pictures", f"{about} {_source(results, name)}", table]
+    rules = dict.fromkeys(row["rule"] for row in results["rows"])
+    rows = [(rule, *cells(rule, "PaTh"), *cells(rule, "diffusion")) for rule in rules]
+    sizes = f"{results['pairs']:,} pairs, and is tested on {results['rows'][0]['evaluated']}"
+    about = f"`pictures-mini` learns from {sizes}. Of several seeds, the worst is shown. {_source(results, name)}"
+    return ["## Rules learned from pictures", about, _table(rows, "rule", "PaTh", "minutes", "diffusion", "minutes")]
 
 
 def study_sections(results: Results, name: str) -> list[str]:
-    study, groups = results["study"], dict[tuple[str, str], list[Results]]()
-    for row in results["rows"]:
-        groups.setdefault((row["trial"], row["exam"]), []).append(row)
+    """A column for each exam that all trials take, with the first metric. Without such exams, one for each metric."""
+    study, rows = results["study"], results["rows"]
 
-    def cell(rows: list[Results], metric: str) -> str:
-        found = [row["metrics"].get(metric) for row in rows]
-        if len(found) == 1:
-            return shown(metric, **found[0]) if found[0] else ""
-        values = [each["value"] if each else 0 for each in found]
-        mean, margin = statistics.mean(values), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-        interval = shown(metric, mean, max(0, mean - margin), min(1, mean + margin))
-        return f"{interval}; worst seed {printed(metric, min(values))}"
+    def cell(trial: str, exam: str | None, metric: str) -> str:
+        own = [row for row in rows if row["trial"] == trial]
+        found = [row["metrics"].get(metric) for row in own if row["exam"] == (exam or own[-1]["exam"])]
+        if not (found and found[0]):
+            return ""
+        if len(found) > 1:
+            values = [each["value"] for each in found]
+            return _share(statistics.mean(values), min(values), max(values))
+        return _share(**found[0]) if "%" in printed(metric, 0) else printed(metric, found[0]["value"])
 
-    rows = [
-        (*names, *(cell(rows, metric) for metric in study["metrics"]), rows[0]["training_minutes"])
-        for names, rows in groups.items()
-    ]
-    over = "puzzles" if len(study["seeds"]) == 1 else f"{len(study['seeds'])} seeds"
-    method = f"An exam has {study['limit']} test puzzles, and the 95% intervals are over {over}."
-    scores = (metric.replace("_", " ") for metric in study["metrics"])
-    table = _table(rows, "trial", "exam", *scores, "minutes of training")
-    figure = (
-        [f"![{study['profile'].replace('_', ' ')}](../bench/results/{Path(name).with_suffix('.png')})"]
-        if "profile" in study
-        else []
-    )
-    return [f"## {study['title']}", f"{study['about']} {method} {_source(results, name)}", table, *figure]
+    first = study["metrics"][0]
+    columns = {exam: (exam, first) for exam in study["exams"]}
+    columns = columns or {metric.replace("_", " "): (None, metric) for metric in study["metrics"]}
+    minutes = {row["trial"]: row["training_minutes"] for row in rows}
+    cells = [(trial, *(cell(trial, *each) for each in columns.values()), minutes[trial]) for trial in minutes]
+    seeds = f" The brackets span {len(study['seeds'])} seeds." * (len(study["seeds"]) > 1)
+    figure = [_figure(study["profile"].replace("_", " "), name)] if "profile" in study else []
+    about = f"{study['about']}{seeds} {_source(results, name)}"
+    return [f"## {study['title']}", about, _table(cells, "trial", *columns, "minutes"), *figure]
 
 
 def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
@@ -328,13 +306,17 @@ def draw(speed: Results, accuracy: Results | None, path: Path) -> None:
 
 def main() -> None:
     found = {path.name: json.loads(path.read_text()) for path in RESULTS.glob("*.json")}
-    sections = ["# Results", "Written by `python -m bench.report`. [Benchmarks](../bench/README.md) gives the method."]
+    sections = [
+        "# Results",
+        "`python -m bench.report` writes this page, and [Benchmarks](../bench/README.md) gives the method. A "
+        "percentage is the share of test puzzles solved, with its 95% interval. Minutes are of training on one core.",
+    ]
     sections += cpu_speed_sections(found)
     if speed := found.get("speed.json"):
         sections += speed_sections(speed, found.get("accuracy-gpu.json"))
         draw(speed, found.get("accuracy-gpu.json"), DOCS / "speed.png")
     else:
-        sections += ["## Speed on a GPU", "Not measured."]
+        sections += ["## Speed on a GPU", "It is not measured."]
     for name, where in (("accuracy-gpu.json", "a GPU"), ("accuracy-cpu.json", "a CPU")):
         if name in found:
             sections += accuracy_sections(found[name], name, where)
@@ -344,6 +326,7 @@ def main() -> None:
         "typed": typed_sections,
         "rules": rule_sections,
         "curves": curve_sections,
+        "diagnosis": diagnosis_sections,
         "photos": photo_sections,
         "screenshots": photo_sections,
         "steering": steering_sections,

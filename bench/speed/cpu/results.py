@@ -1,7 +1,7 @@
 """The CPU benchmarks' rows as tables, and the waterfall as a figure."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,32 +43,16 @@ def summary(rows: list[Row]) -> str:
     return tabulate(lines, ("work", "contender", "ms", "speed", "over the fastest peer"), disable_numparse=True)
 
 
-_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "median": ("ms", "{:g}".format),
-    "gflops": ("GFLOP/s", str),
-    "share_of_peak": ("of peak", "{:.0%}".format),
-    "peak_mib": ("MiB", str),
-    "error": ("error", "{:.0e}".format),
-    "solved": ("solved", str),
-}
-
-
-def tables(rows: list[Row]) -> Iterator[tuple[str, str]]:
-    """Each work's name and its table."""
+def races(rows: list[Row]) -> Iterator[tuple[str, dict[str, str]]]:
+    """For each work that has peers, and each precision: our time, and our speed over the fastest of them."""
     for work, own in by_work(rows).items():
-        keys = [key for key in _COLUMNS if any(row.get(key) is not None for row in own.values())]
-        cells = [
-            [
-                name,
-                *("" if row.get(key) is None else _COLUMNS[key][1](row[key]) for key in keys),
-                f"**{speed_up(row, own[rival]):.2f}×** {rival}" if (rival := rival_of(name, own)) else "",
-            ]
-            for name, row in own.items()
-        ]
-        headers = ["contender", *(_COLUMNS[key][0] for key in keys), "speed over"]
-        if not any(row[-1] for row in cells):
-            cells, headers = [row[:-1] for row in cells], headers[:-1]
-        yield work, tabulate(cells, headers, tablefmt="github", disable_numparse=True)
+        cells: dict[str, str] = {}
+        for name, row in own.items():
+            if rival := rival_of(name, own):
+                cell = f"{row['median']:.4g}, **{speed_up(row, own[rival]):.2f}×** {rival.partition(',')[0]}"
+                cells.setdefault(row.get("precision", "fp32"), cell)  # a later one mixes precisions
+        if cells:
+            yield work, cells
 
 
 def draw_waterfall(stages: dict[str, Row], accuracy: dict[str, str], device: str, path: Path) -> None:
