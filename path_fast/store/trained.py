@@ -46,7 +46,8 @@ class Trained:
     ) -> None:
         """`trusted` lists the classes of the user's own that it may import, besides those that `overrides` name."""
         self.folder, self.record = locate(folder := located(folder))
-        self._overrides, self._trusted, self._puzzle_id = overrides, trusted, puzzle_id
+        self._overrides, self._puzzle_id = overrides, puzzle_id
+        self._trusted = {*trusted, *kinds_in(overridden({}, overrides))}
         self.read_as = (dict(settings or {}), ema, puzzle_id)
         is_checkpoint = self.record is None and not (self.folder / "model_index.json").is_file()
         self._checkpoint = (
@@ -56,7 +57,7 @@ class Trained:
         self._table = {name: stored[name] for name in ModelRecipe.model_fields if name in stored}
         self._table["effort"] = self._table["effort"] | saved_effort(self.folder, stored)
         self._asked_task = overridden(self._table, overrides)["task"]
-        if self._asked_task == self._table["task"] and self._asked_task.get("kind") not in trusted:
+        if self._asked_task == self._table["task"] and self._asked_task.get("kind") not in self._trusted:
             self._table["task"] = self._at_hand(self._asked_task)
         self.recipe = self.revised(())
         self.data = Data(data_folder, synthetic=bool(self.record and self.record.synthetic and not data_folder))
@@ -79,7 +80,7 @@ class Trained:
         elif "steps" in asked:  # whoever asks for denoising steps wants them taken
             effort = effort | {"stop_after": None}
         table = overridden(self._table | {"effort": effort}, overrides)
-        return ModelRecipe.of(table, {*self._trusted, *kinds_in(overridden({}, overrides))})
+        return ModelRecipe.of(table, {*self._trusted, *kinds_in(overridden({}, further))})
 
     def network(self, device: torch.device, backend: str = "auto", precision: str | None = None) -> nn.Module:
         model, task = self.recipe.model, self.recipe.task

@@ -133,7 +133,7 @@ def test_bad_arguments_are_refused(arguments, message):
 
 def test_a_model_that_does_not_fit_or_is_damaged_is_refused(tmp_path):
     small_model().save_pretrained(tmp_path)
-    assert_refused(run("solve", LINES[0], "--model", tmp_path), "its pictures are not Sudoku's")
+    assert_refused(run("solve", LINES[0], "--model", tmp_path), "whose puzzles are not Sudoku")
     weights = tmp_path / "steering" / "diffusion_pytorch_model.safetensors"
     weights.write_bytes(weights.read_bytes()[:-100])
     assert_refused(run("solve", LINES[0], "--model", tmp_path), str(tmp_path))

@@ -217,10 +217,10 @@ def test_a_stored_kind_runs_no_code(made, stranger, tmp_path):
         ["eval", stranger],
         ["eval", stranger, "--trust", "payload:Other"],
         ["diagnose", stranger],
-        ["portrait", stranger, "--out", tmp_path / "a.gif"],
         ["train", "sudoku-extreme", *FLAGS, "--resume", "--out", stranger.parent],
     ):
         assert_refused(run(*command), "--trust payload:Sudoku")
+    assert_refused(run("portrait", stranger, "--out", tmp_path / "a.gif"), "a portrait is of a TRM")
     assert run("paint", stranger, made / "puzzle.png", "--anyway", "--out", tmp_path / "answers").exit_code == 0
     assert not (tmp_path / "ran").exists()
 

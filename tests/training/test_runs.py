@@ -189,13 +189,15 @@ def test_a_damaged_export_is_refused_by_name_and_a_resume_writes_it_again(finish
         "no weights": (weights.unlink, "painter/diffusion_pytorch_model.safetensors"),
         "cut weights": (lambda: weights.write_bytes(spoiled[:999]), f"{weights.name}: it is a truncated"),
         "NaN": (lambda: weights.write_bytes(spoiled), "holds NaN"),
-        "no record": (record.unlink, "no training.json to tell its task"),
+        "no record": (record.unlink, None),
         "binary record": (lambda: record.write_bytes(b"\xff\0"), "training.json is not the record"),
     }[damage]
     harm()
-    with pytest.raises((ValueError, OSError), match=message):
-        Trained(tmp_path / "run").network(CPU)
+    if message is not None:  # a PaTh's own settings are enough to open it
+        with pytest.raises((ValueError, OSError), match=message):
+            Trained(tmp_path / "run").network(CPU)
     train(tiny("sudoku-extreme", *SHORT), tmp_path / "run", resume=True)
+    assert Trained(tmp_path / "run").record.position == Trained(finished).record.position
     mended, whole = (Trained(run).network(CPU).state_dict() for run in (tmp_path / "run", finished))
     torch.testing.assert_close(mended, whole, rtol=0, atol=0)
 
