@@ -79,7 +79,7 @@ def _find_unfused(denoiser: Denoiser, limits: Limits) -> dict[str, str | None]:
         layers: Any = denoiser.encoder.pooled
         others = [layer.out_channels for layer in layers if not limits.encoder_takes(layer.out_channels)]
         found["encoder"] = f"there are no kernels for a width of {others[0]}" if others else None
-        if denoiser.unet.config.in_channels > 3:
+        if denoiser.unet.config.in_channels > 3 * denoiser.adapter.patch**2:
             found["encoder"] = "the kernels take up to 3 picture channels"
     found["adapter"] = None
     if denoiser.adapter.code_channels > 32 or not all(map(limits.takes, denoiser.unet.config.block_out_channels)):

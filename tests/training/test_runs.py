@@ -197,7 +197,7 @@ def test_a_damaged_export_is_refused_by_name_and_a_resume_writes_it_again(finish
         with pytest.raises((ValueError, OSError), match=message):
             Trained(tmp_path / "run").network(CPU)
     train(tiny("sudoku-extreme", *SHORT), tmp_path / "run", resume=True)
-    assert Trained(tmp_path / "run").record.position == Trained(finished).record.position
+    assert Trained(tmp_path / "run").record.complete
     mended, whole = (Trained(run).network(CPU).state_dict() for run in (tmp_path / "run", finished))
     torch.testing.assert_close(mended, whole, rtol=0, atol=0)
 

@@ -198,6 +198,16 @@ def test_banks_take_turns_and_only_finished_rows_are_refilled():
     assert seen == [[0, 1], [10, 11], [0, 1], [10, 11], [40, 1], [10, 11]]
 
 
+def test_staggered_episodes_hold_every_age_and_then_run_their_whole_length():
+    fresh = {"age": torch.zeros(3, dtype=torch.int64)}
+    episodes, seen = Episodes(fresh, banks=1, staggered_over=3), []
+    for _ in range(4):
+        age = episodes.resume(fresh)["age"]
+        seen.append(age.tolist())
+        episodes.suspend({"age": age + 1}, over=age + 1 >= 3)
+    assert seen == [[0, 1, 2], [1, 2, 0], [2, 0, 1], [0, 1, 2]]
+
+
 @pytest.mark.parametrize(("bias", "halting", "length"), [(-9, True, 2), (9, True, 4), (-9, False, 4)])
 def test_a_sample_stops_one_step_after_the_head_asks(bias, halting, length):
     objective = "stages.thinker.objective"

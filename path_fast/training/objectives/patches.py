@@ -17,6 +17,7 @@ from ._recursion import Recursive, advanced, initial_rows
 class Patches(Recursive):
     kind: str = "patches"
     needs = ("encoder", "thinker", "patch_head")
+    staggered: bool = False  # as `Episodes` describes
 
     def start(self, setup: Setup) -> "_Trainer":
         return _Trainer(self, setup)
@@ -28,7 +29,8 @@ class _Trainer(Trainer[Patches]):
         if getattr(self.network.encoder, "sees_x_t", True) or self.network.encoder.timestep_mlp is not None:
             raise ValueError("the objective 'patches' needs model.encoder_sees_x_t=false, and no encoder_timestep")
         self.encode = setup.compiled(self.network.encoder.forward)
-        self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
+        length = self.network.thinker.n_sup if settings.staggered else None
+        self.episodes = Episodes(self._fresh(), settings.count_banks(setup), length)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         network, rows = self.network, self.episodes.resume(self._fresh())

@@ -22,6 +22,7 @@ class Pixels(Recursive):
     mistakes: Share = 0  # of the x_t have cells of another solution, or the Thinker would learn to copy
     surveyed: bool = False  # take the survey's pairs, whose solutions are in one clear hand
     halting: bool = False  # without it, every sample gets all its supervision steps
+    staggered: bool = False  # as `Episodes` describes; halting does that by itself
     exploration: Share = 0.1
     margin: NonNegativeFloat = 1e-4  # the fall in pixel error that is worth another step
 
@@ -35,7 +36,8 @@ class _Trainer(Trainer[Pixels]):
         self.noised = Noiser(settings.noise, self.network.scheduler, self.dice)
         self.encode, self.paint = setup.compiled(self.network.encoder.forward), setup.compiled(painter.paint)
         self.hint = self.network.hint and setup.compiled(self.network.hint.__call__)
-        self.episodes = Episodes(self._fresh(), settings.count_banks(setup))
+        length = self.network.thinker.n_sup if settings.staggered and not settings.halting else None
+        self.episodes = Episodes(self._fresh(), settings.count_banks(setup), length)
 
     def forward(self, progress: Tensor, phase: int) -> Metrics:
         network, rows = self.network, self.episodes.resume(self._fresh())

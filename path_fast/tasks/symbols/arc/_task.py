@@ -193,4 +193,4 @@ def _key(grid: np.ndarray) -> tuple[object, bytes]:
 def _made_up() -> dict[str, dict[str, Puzzle]]:
     grids = np.random.default_rng(0).integers(COLOURS, size=(2, 3, 2, 2), dtype=np.uint8)
     pairs = [[Pair(grid, turn(grid)) for grid in own] for own, turn in zip(grids, (np.fliplr, np.flipud), strict=True)]
-    return {"made-up": {f"mirror-{number}": Puzzle(own[:2], own[2:]) for number, own in enumerate(pairs)}}
+    return {"made-up test": {f"mirror-{number}": Puzzle(own[:2], own[2:]) for number, own in enumerate(pairs)}}
