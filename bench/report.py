@@ -29,7 +29,8 @@ Results = dict[str, Any]
 
 def _source(results: Results, name: str, with_libraries: bool = False) -> str:
     libraries = [f"{each} {results[each]}" for each in LIBRARIES if each in results] if with_libraries else []
-    return f"From [{name}](../bench/results/{name}): {', '.join([results['device'], *libraries])}."
+    setup = [results["device"].replace(" 1 threads", " 1 thread"), *libraries, results["date"]]
+    return f"From [{name}](../bench/results/{name}): {', '.join(setup)}."
 
 
 def _table(rows: list[Any], *headers: str) -> str:
