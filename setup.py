@@ -40,7 +40,7 @@ class Library(Extension):
         self.inputs = [Path("setup.py"), *Path(folder).rglob("*"), *([TABLE] if instruction_set else [])]
 
     def is_fresh(self) -> bool:
-        """A build takes a minute, so what an editable install left is used until one of its inputs changes."""
+        """A build takes a minute, so what an earlier one left is used until one of its inputs changes."""
         return self.in_place.exists() and all(self.in_place.stat().st_mtime > i.stat().st_mtime for i in self.inputs)
 
 
@@ -58,11 +58,19 @@ class BuildLibraries(build_ext):
         return str(Path(*fullname.split(".")).with_suffix(".so"))  # ctypes needs no Python ABI tag
 
     def run(self) -> None:
-        """In a checkout the package gets a link to the kernels, where mypy and PYTHONPATH look for them."""
+        """The checkout keeps the libraries, since Python that is started there imports it and not the installed copy.
+
+        For an editable install, the package also gets a link to the kernels, where mypy looks for them.
+        """
         super().run()
         if self.inplace or self.editable_mode:
             with suppress(OSError):  # it is there already, or Windows allows no link
                 Path("path_fast/kernels").symlink_to(".." / KERNELS, target_is_directory=True)
+            return
+        for library in self.extensions:
+            if library.name in self._started:
+                with suppress(OSError):  # it did not build, or the checkout is read-only
+                    shutil.copy(self.get_ext_fullpath(library.name), library.in_place)
 
     def build_extensions(self) -> None:
         """All the compilers start first, a core each."""

@@ -1,6 +1,7 @@
 """Recursive reasoners on fused kernels, for CPUs and GPUs."""
 
 import importlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     )
     from .sampling import Adaptive, PaThPipeline, Schedule, Search, load_pipeline
     from .solver import Answer, Solver, load
+
+# Python that is started in a checkout imports this copy, whatever is installed. There kernels/ lies beside the package.
+if not Path(__file__).with_name("kernels").exists():
+    __path__.append(str(Path(__file__).parents[1]))
 
 __version__ = "0.2.0"
 __all__ = [
