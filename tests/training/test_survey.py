@@ -18,6 +18,7 @@ from path_fast.tasks import Data, Layout, cells, sudoku
 from path_fast.tasks.pairs import Pool
 from path_fast.tasks.pictures.folder import Pictures
 from path_fast.training.checkpoint import Checkpoint
+from path_fast.training.recipe import load_recipe
 from path_fast.training.survey import NoSymbolsError, Survey, cliques_in
 
 LATIN = puzzles.Rule(4, 4).each_symbol(puzzles.lines(4), 1, 1)
@@ -117,6 +118,13 @@ def test_the_grid_is_found_without_lines(tmp_path, rows, columns, cell, left, to
     edges = np.array(found["frame"]) * (*size, *size)
     assert edges == pytest.approx([left, top, left + side * cell, top + side * cell], abs=cell / 7)
     assert Pictures(grid=2, pixels=0).found_in(Data(tmp_path))["grid"] == 2
+
+
+def test_the_walls_of_a_maze_are_no_grid_of_symbols(tmp_path):
+    task = load_recipe("maze-mini", ["task.sizes=[12]"]).task
+    drawn = (task.draw(task.make("train", number, random.Random(number))) for number in range(40))
+    save(tmp_path, ([picture.reduce(2) for picture in pair] for pair in drawn))
+    assert "grid" not in Pictures(grid=0, pixels=0).found_in(Data(tmp_path))
 
 
 @pytest.mark.parametrize(("own", "size"), [((), (96, 24)), (("task.pixels=44",), (44, 11))])

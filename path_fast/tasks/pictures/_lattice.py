@@ -11,7 +11,9 @@ import numpy as np
 MOST_CELLS = 30  # a side
 _NARROWEST = 4  # pixels
 _QUIET = 0.02  # of the profile's peak
-_LEAST_FIT, _AS_GOOD = 0.6, 0.9  # the mean correlation between two cells' profiles, and a share of the best
+# The mean correlation between two cells' profiles. Grids of symbols have nearly 1, and a maze's walls reach 0.76.
+_LEAST_FIT = 0.85
+_AS_GOOD = 0.9  # of the best fit
 _POINTS = 24  # that a cell's profile is compared at
 
 
