@@ -18,7 +18,8 @@ from bench.borrowed_gpu import Command, shortfall
         (["assert False"], "status 1"),
     ],
 )
-def test_a_skip_counts_only_if_the_card_could_not_have_run_it(tmp_path, bodies, cause):
+def test_a_skip_counts_only_if_the_card_could_not_have_run_it(tmp_path, monkeypatch, bodies, cause):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # --slow is unknown outside tests/
     tests = (f"def test_{number}(): {body}" for number, body in enumerate(bodies))
     (file := tmp_path / "test_part.py").write_text("\n".join(["import pytest", *tests]))
     command = Command([sys.executable, "-m", "pytest", "--rootdir", tmp_path, file])
