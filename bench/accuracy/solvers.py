@@ -2,7 +2,7 @@
 
     python -m bench.accuracy.solvers DATA runs/baselines/* --out bench/results/solvers.json
 
-The shipped PaTh is always among them. Each run is swept over the effort that its kind of model has.
+The shipped sudoku-path is always among them. Each run is swept over the effort that its kind of model has.
 """
 
 import argparse
@@ -70,8 +70,8 @@ def learned(folder: Path, data: Data, count: int) -> Iterator[dict[str, Any]]:
     model, task, network = trained.recipe.model, trained.recipe.task, trained.network(DEVICE)
     if getattr(task, "box", None) != (3, 3):
         raise SystemExit(f"{folder} is not a solver of 9 × 9 Sudoku")
-    facts = {"solver": "PaTh" if folder == ASSETS / PAPER_SIZE else trained.recipe.name}
-    facts["reads"] = "pixels" if isinstance(task, PictureTask) else "symbols"
+    # Two runs may share a recipe, so the folder names the line.
+    facts = {"solver": folder.name, "reads": "pixels" if isinstance(task, PictureTask) else "symbols"}
     for name, puzzles in SETS.items():
         exam = task.model_copy(update=puzzles | {"masked": None, "test_size": count}).exam(data, "test")
         for changes in SWEEPS.get(model.kind, [{}]):
