@@ -16,12 +16,12 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from bench import records
+from bench.accuracy.study import train
 from path_fast.engine.devices import default_device, default_dtype
 from path_fast.evaluation import Answerer, evaluate, reported
-from path_fast.store.trained import CHECKPOINT, Trained
+from path_fast.store.trained import Trained
 from path_fast.tasks import Data, Exam
 from path_fast.tasks._images import to_picture
-from path_fast.training import launch
 from path_fast.training.recipe import load_recipe
 
 PAIRS, SHOWN = 400, 8
@@ -62,8 +62,9 @@ def main() -> None:
     write_pairs(pairs := args.runs / "negative")
     device, run = default_device(), args.runs / "steer"
     recipe = load_recipe("steer", [f"model.painter={args.painter}", "task.grid=2", "stages.steering.watch_every=0"])
-    record = launch.train(recipe, run, Data(pairs), device, resume=(run / CHECKPOINT).exists())
+    train(recipe, run, Data(pairs))
     trained = Trained(run)
+    assert trained.record is not None
     network, exam, rows = trained.network(device), trained.recipe.task.exam(trained.data, "test"), []
     strips = [torch.stack([*map(exam.puzzle, range(SHOWN))])]
     for name in ("steered", "unsteered"):
@@ -74,7 +75,8 @@ def main() -> None:
         adapter = network.steering.adapter
         for weight in (*adapter.zero_convs.parameters(), *adapter.timestep_mlp.mix.parameters()):
             weight.data.zero_()  # all that reaches the Painter passes through these
-    facts = {"updates": record.position.total_steps, "minutes": round(record.position.seconds / 60, 1)}
+    position = trained.record.position
+    facts = {"updates": position.total_steps, "minutes": round(position.seconds / 60, 1)}
     records.write(args.out, "painters", rows, painter=args.painter, **facts)
     sheet = torch.cat([torch.cat([*F.pad(strip, (1,) * 4, value=1)], 2) for strip in strips], 1)
     ImageOps.scale(to_picture(sheet), 2, Image.Resampling.NEAREST).save(args.out.with_suffix(".png"))
