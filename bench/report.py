@@ -283,7 +283,8 @@ def study_sections(results: Results, name: str) -> list[str]:
     cells = [(trial, *(cell(trial, *each) for each in columns.values()), minutes[trial]) for trial in minutes]
     repeated = dict.fromkeys(row["trial"] for row in rows if row["seed"] != study["seeds"][0])
     which = "" if len(repeated) == len(minutes) else f" for {' and '.join(repeated)}"
-    seeds = f" The brackets{which} span {len(study['seeds'])} seeds, beside their mean." if repeated else ""
+    count = len({row["seed"] for row in rows})
+    seeds = f" The brackets{which} span {count} seeds, beside their mean." if repeated else ""
     figure = [_figure(study["profile"].replace("_", " "), name)] if "profile" in study else []
     about = f"{study['about']}{seeds} {_source(results, name)}"
     return [f"## {study['title']}", about, _table(cells, "trial", *columns, "minutes"), *figure]

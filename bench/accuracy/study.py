@@ -90,8 +90,9 @@ def main() -> None:
 
     study, rows = tomllib.loads((HERE / "studies" / f"{args.study}.toml").read_text()), []
     out = args.out or HERE.parent / "results" / f"study-{args.study}.json"
-    for seed, (name, trial) in itertools.product(study["seeds"], study["trials"].items()):
-        if seed not in trial.get("seeds", [seed]):
+    seeds = {name: trial.get("seeds", study["seeds"]) for name, trial in study["trials"].items()}
+    for seed, (name, trial) in itertools.product(sorted(set().union(*seeds.values())), study["trials"].items()):
+        if seed not in seeds[name]:
             continue
         run, overrides = args.runs / f"{name.replace(' ', '-')}-{seed}", [*study["set"], *trial.get("set", ())]
         train(load_recipe(trial["recipe"], [*overrides, f"seed={seed}"]), run, Data(args.data))
