@@ -45,7 +45,8 @@ def belief_picture(pipe: Any, logits: Tensor, puzzle: Tensor) -> Tensor:
     logits = logits.to(pipe.thinker.lm_head.weight)
     with pipe._denoiser(1, graphs=False) as denoiser:
         denoiser.steer(GUIDED, denoiser.adapter.cue(logits[None], puzzle[None].to(logits)))
-        return _shown(pipe, denoiser.predict(noise.to(logits), t)[0])
+        painted, canvas = denoiser.predict(noise.to(logits), t)[0], pipe.steering.canvas(puzzle.to(logits))
+        return _shown(pipe, painted if canvas is None else painted + canvas)
 
 
 def _shown(pipe: Any, pictures: Tensor) -> Tensor:

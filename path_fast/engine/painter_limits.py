@@ -82,8 +82,8 @@ def _find_unfused(denoiser: Denoiser, limits: Limits) -> dict[str, str | None]:
         if denoiser.unet.config.in_channels > 3 * denoiser.adapter.patch**2:
             found["encoder"] = "the kernels take up to 3 picture channels"
     found["adapter"] = None
-    if denoiser.adapter.code_channels > 32 or not all(map(limits.takes, denoiser.unet.config.block_out_channels)):
-        found["adapter"] = f"the kernels take {limits.in_words}, and up to 32 logits a token"
+    if denoiser.adapter.code_channels > 64 or not all(map(limits.takes, denoiser.unet.config.block_out_channels)):
+        found["adapter"] = f"the kernels take {limits.in_words}, and a code of up to 64 channels"
     unet, widths = denoiser.unet, list(denoiser.unet.config.block_out_channels)
     found["painter.conv_in"] = why_unsupported(unet.conv_in, limits, is_first=True)
     for level, block in enumerate(unet.down_blocks):

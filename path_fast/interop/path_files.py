@@ -21,7 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _DEFAULTS: dict[str, Any] = {"n_sup": 16, "num_train_timesteps": 100, "sampler": "ddim"}
 _EXPORTED = {"coupling": "controlnet", "objects": None, "step_size": 1, "noise_scale": 0, "random_start": None}
-_EXPORTED |= {"rope": "1d"}
+_EXPORTED |= {"rope": "1d", "painter_patch": 1, "puzzle_pixels": False, "paints_changes": False}
 _SAMPLERS = {"ddim": DDIMScheduler, "ddpm": DDPMScheduler}
 
 _ENCODER, _HINTED = "condition_encoder.", "condition_encoder.inner."

@@ -25,6 +25,7 @@ class Diffusion(Model):
     widths: Widths = (128, 256, 384, 512)  # 80.0M parameters. The paper gives no widths, and 81.6M in all.
     layers_per_block: PositiveInt = 2
     patch: PositiveInt = 1  # a UNet takes squares of so many pixels as one
+    paints_changes: bool = False  # it paints the solution less the puzzle
     timesteps: PositiveInt = 4800
     text_width: PositiveInt = 512  # of the tokens for a scene's objects
 
@@ -57,14 +58,15 @@ class Diffusion(Model):
             scheduler.register_to_config(timestep_spacing="trailing")
             space_timesteps(scheduler, effort.steps or USUAL_STEPS)
             puzzles = puzzles.to(device, dtype)
+            canvas = puzzles if self.paints_changes else None
             x_t = noise_from(noise, (len(puzzles), channels, size, size), device)
-            x_t = x_t if draft is None else join_late(scheduler, *draft, x_t)
+            x_t = x_t if draft is None else join_late(scheduler, *draft, x_t, canvas)
             branches = [puzzles] if effort.guidance == 1 else [puzzles, torch.zeros_like(puzzles)]
             for step, t in zip(scheduler.timesteps, scheduler.timesteps.to(device), strict=True):
                 clean, *null = (predict(network, seen, x_t.to(dtype), t).float() for seen in branches)
                 clean = torch.lerp(null[0], clean, effort.guidance) if null else clean
                 noisy, x_t = x_t, scheduler.step(clean, step, x_t, generator=noise).prev_sample
-                yield Moment(int(step), noisy, clean, x_t)
+                yield Moment(int(step), noisy, clean, x_t).on(canvas)
 
         return trace
 
@@ -82,6 +84,9 @@ class Baseline(nn.Module):
             raise ValueError(
                 f"model.patch is for a UNet on pictures, and has to divide their {self.layout.size} pixels"
             )
+        self.paints_changes = settings.paints_changes
+        if objects and self.paints_changes:
+            raise ValueError("model.paints_changes is for puzzles that are pictures")
         if objects is None:
             make, layout = make_dit if settings.backbone == "dit" else make_unet, in_patches(self.layout, self.patch)
             self.painter = make(layout, 2 * layout.channels, *shape)

@@ -65,6 +65,7 @@ class PainterThinker(Model, Dynamics):
     painter_layers_per_block: PositiveInt = 2
     painter_patch: PositiveInt = 1
     puzzle_pixels: bool = False  # the adapter sees the puzzle too, so the Thinker need only carry the answer
+    paints_changes: bool = False  # the Painter paints the solution less the puzzle
     timesteps: PositiveInt = 100
     codes: NonNegativeInt = 0  # how many kinds of cell the coder looks for. With 0 there is no coder.
     coder_width: PositiveInt = 32
@@ -165,6 +166,8 @@ class PaTh(nn.Module):
             layout = layout._replace(grid=settings.grid or layout.grid)
         if settings.codes and (objects or settings.coupling != "controlnet" or settings.hint is not None):
             raise ValueError("codes are for pictures of cells, with the ControlNet coupling and without a hint")
+        if settings.codes and settings.paints_changes:
+            raise ValueError("codes stand for whole cells, so they do not go with model.paints_changes")
         if settings.tied and not (settings.mlp_t and settings.encoder_codes):
             raise ValueError("model.tied needs model.mlp_t and model.encoder_codes")
         config = settings.steering_settings(layout) | {"objects": objects}
@@ -180,7 +183,7 @@ class PaTh(nn.Module):
             steering = _steering_for(pretrained, settings, layout, config)
         self.layout, self.timesteps, self.steering_config = layout, len(self.scheduler), dict(steering.config)
         self.encoder, self.thinker, self.adapter = steering.encoder, steering.thinker, steering.adapter
-        self.dead_end_head = steering.dead_end_head
+        self.dead_end_head, self.paints_changes = steering.dead_end_head, steering.config.paints_changes
         self.tying: nn.Module | None = Tying(self.thinker, task.relations(), steering) if settings.tied else None
         self.describer = None if objects is None else Describer(*objects, width)
         self.hint = steering.make_hint(self.painter, self.scheduler)
@@ -218,6 +221,7 @@ def _steering_for(pretrained: Any, settings: PainterThinker, layout: Layout, con
     usual_range = (-1.0, 1.0) if earlier is None else earlier.config.pixel_range
     config = {name: value for name, value in config.items() if not name.startswith("painter_")}
     config["painter_patch"] = 1 if earlier is None else earlier.config.painter_patch
+    config["paints_changes"] = earlier is not None and earlier.config.paints_changes
     steering = sampling.Steering.for_painter(unet, **config, pixel_range=settings.pixel_range or usual_range)
     shared = ("out_features", "bridge", "grid", "puzzle_features", "puzzle_pixels")
     if earlier is not None and all(earlier.config[name] == steering.config[name] for name in shared):

@@ -22,6 +22,9 @@ class Moment(NamedTuple):
     clean: Tensor  # what it predicted. One that follows from predicted noise is as the scheduler clips it
     x_t: Tensor  # what it left
 
+    def on(self, canvas: Tensor | None) -> "Moment":
+        return self if canvas is None else Moment(self.t, *(picture + canvas for picture in self[1:]))
+
 
 def noise_from(generator: Generators, shape: Sequence[int], device: torch.device) -> Tensor:
     """In fp32. As in diffusers it is drawn where its generator is, so that one on the CPU serves every device alike."""
@@ -119,12 +122,13 @@ def moments(
         yield Moment(int(scheduler.timesteps[step]), noisy, clean, x_t)
 
 
-def join_late(scheduler: Any, draft: Tensor, skipped: int, noise: Tensor) -> Tensor:
+def join_late(scheduler: Any, draft: Tensor, skipped: int, noise: Tensor, canvas: Tensor | None = None) -> Tensor:
     """Drop the scheduler's first timesteps, and give the x_t that shows `draft` at the next."""
     if draft.shape != noise.shape:
         raise ValueError(f"a draft must have the shape {tuple(noise.shape)}, got {tuple(draft.shape)}")
     if not (draft.is_floating_point() and draft.isfinite().all()):
         raise ValueError("a draft must hold finite floating-point numbers")
     scheduler.timesteps = scheduler.timesteps[skipped:]
+    draft = draft.to(noise) if canvas is None else draft.to(noise) - canvas
     # On a copy, since `add_noise` moves the scheduler's table to the device for good.
-    return copy.copy(scheduler).add_noise(draft.to(noise), noise, scheduler.timesteps[:1])
+    return copy.copy(scheduler).add_noise(draft, noise, scheduler.timesteps[:1])

@@ -35,6 +35,7 @@ class SteeringModules(nn.Module):
     - `painter_patch`: the Painter takes squares of so many pixels as one, with all their channels.
     - `puzzle_features`: the adapter also sees so many features of each token's part of the puzzle.
     - `puzzle_pixels`: it sees the puzzle's own pixels, as an ordinary ControlNet does.
+    - `paints_changes`: the Painter's pictures are the solution less the puzzle, and a solve adds the puzzle to them.
     """
 
     config: Any  # the arguments, which a subclass keeps before it calls the constructor
@@ -81,6 +82,7 @@ class SteeringModules(nn.Module):
         puzzle_features: int = 0,
         puzzle_pixels: bool = False,
         draft_width: int = 0,
+        paints_changes: bool = False,
     ) -> None:
         super().__init__()
         _check_version(format_version)
@@ -95,6 +97,8 @@ class SteeringModules(nn.Module):
             raise ValueError(
                 "painter_patch and seeing the puzzle need a ControlNet, no hint, and whole patches and cells"
             )
+        if paints_changes and not (is_plain and tuple(pixel_range) == (0, 1) and not encoder_codes):
+            raise ValueError("paints_changes needs a ControlNet, pixels in [0, 1], and no hint, scene or codes")
         if draft_width and (regions or not encoder_codes):
             raise ValueError("draft_width is for an encoder with codes, and puzzles without regions of their own")
         slots, features = objects or (0, 0)
@@ -168,6 +172,10 @@ class SteeringModules(nn.Module):
             raise ValueError(f"the hint's threshold must be one of the {len(scheduler)} timesteps, got {threshold}")
         bounds = None if self.config.objects else tuple(self.config.pixel_range)
         return Hint(painter, threshold, float(scheduler.alphas_cumprod[threshold]), bounds, text)
+
+    def canvas(self, puzzles: Tensor) -> Tensor | None:
+        """What the Painter's pictures are added to."""
+        return puzzles if self.config.paints_changes else None
 
     def finished(self, x: Tensor) -> Tensor:
         """As a solve returns it: pixels are brought to [0, 1], and a scene's latents stay as they are."""

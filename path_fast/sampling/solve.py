@@ -100,17 +100,18 @@ class Solve:
         think: Think,
     ) -> Iterator[Moment]:
         job, config = self._job(puzzles, generator), self.steering.config
-        x_t = job.noise
+        x_t, canvas = job.noise, self.steering.canvas(job.puzzles)
         if draft is not None:
             (black, white), (pictures, skipped) = config.pixel_range, draft
             if pictures.is_floating_point() and not config.objects:
                 pictures = black + (white - black) * pictures
-            schedule, x_t = joining_late(schedule, skipped), join_late(self.scheduler, pictures, skipped, job.noise)
+            schedule, x_t = joining_late(schedule, skipped), join_late(self.scheduler, pictures, skipped, x_t, canvas)
         (steered,) = on_schedule(think, [job], schedule, self.guidance != 1, self.steering.thinker)
         if len(x_t) > 0:
             # The graphs' buffers serve one solve at a time, and the caller may start another between two steps.
             with self.open_denoiser(len(x_t), graphs=False) as denoiser:
-                yield from moments(denoiser, steered.steer, self.scheduler, x_t, self.guidance, generator)
+                for moment in moments(denoiser, steered.steer, self.scheduler, x_t, self.guidance, generator):
+                    yield moment.on(canvas)
 
     def _job(self, given: Pictures, generator: Generators) -> Job:
         puzzles = puzzles_for(self.steering, given)
@@ -156,7 +157,8 @@ class Solve:
             for picture in _paced(steps):
                 x_t = picture
                 bar.update()
-        return x_t
+        canvas = self.steering.canvas(steered.job.puzzles)
+        return x_t if canvas is None else x_t + canvas
 
 
 def _garbled(outputs: Tensor, symbols: Tensor, count: int) -> Tensor:

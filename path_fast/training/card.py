@@ -43,6 +43,8 @@ def card(record: Record, with_usage: bool = True) -> str:
         parts.append("Each head attends within one kind of the task's regions, which tells it the puzzle's structure.")
     if recipe["model"].get("patch_head"):
         parts.append("The Thinker learned the solution's pixels through a linear head, and not through the Painter.")
+    if recipe["model"].get("paints_changes"):
+        parts.append("It paints only what the solution adds to the puzzle, and the rest is the puzzle's own pixels.")
     if record.inherited:
         parts.append(_text(f"By the model that it started from, it was also {in_words({*record.inherited})}."))
     if record.results:

@@ -166,12 +166,27 @@ def test_a_trace_ends_where_a_call_does_and_can_begin_from_a_draft():
         (SUDOKU, {"coupling": "none", "hint": 80}, "a hint needs a Painter"),
         (SUDOKU, {"hint": 100}, "one of the 100 timesteps"),
         (SUDOKU, {"grid": 8, "positions": "regions"}, "no other grid"),
+        (SUDOKU, {"paints_changes": True, "coupling": "none"}, "paints_changes needs a ControlNet"),
+        (SUDOKU, {"paints_changes": True, "codes": 4}, "codes stand for whole cells"),
         (CLEVR, {"coupling": "concat"}, "scenes take the ControlNet"),
     ],
 )
 def test_settings_that_do_not_go_together_are_refused(task, settings, message):
     with pytest.raises(ValueError, match=message):
         built(task, **settings)
+
+
+def test_changes_are_painted_onto_the_puzzle_and_a_draft_is_taken_off_it():
+    pipe, puzzles, schedule = built(EightPixels(), paints_changes=True), torch.rand(2, 1, 8, 8), Schedule.quick(1, 4)
+    whole = list(pipe.trace(puzzles, schedule, generator=seeded()))
+    assert torch.equal(whole[-1].x_t.clamp(0, 1), pipe(puzzles, schedule, generator=seeded()).images)
+    late = next(pipe.trace(puzzles, schedule, generator=seeded(), draft=(puzzles, 2)))
+    noise_alone = pipe.scheduler.add_noise(0 * puzzles, whole[0].noisy - puzzles, torch.tensor([25]))
+    torch.testing.assert_close(late.noisy - puzzles, noise_alone)
+
+    pipe.steering.register_to_config(paints_changes=False)
+    changes = list(pipe.trace(puzzles, schedule, generator=seeded()))[-1].x_t
+    torch.testing.assert_close(whole[-1].x_t, puzzles + changes)
 
 
 @pytest.mark.parametrize("patch", [1, 2])

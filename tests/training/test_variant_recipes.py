@@ -37,6 +37,19 @@ def test_each_stage_trains_the_parts_that_the_paper_does(name, stage, parts):
     assert moved_by(start(load_recipe(name, quick, smoke=True)), stage) == parts
 
 
+@pytest.mark.parametrize("name", ["maze-small", "maze-small-dm"])
+def test_a_painter_of_changes_that_paints_nothing_misses_the_line_alone_and_answers_with_the_puzzle(name):
+    run = start(load_recipe(name, ["task={ pixels = 32, grid = 8, train_size = 1, sizes = [5] }"], smoke=True))
+    for parameter in run.network.painter.conv_out.parameters():
+        parameter.data.zero_()
+    puzzles, solutions = run.recipe.task.examples(SYNTHETIC, CPU)(Dice(1, CPU))
+    loss = run.make_step(0).trainer(torch.tensor(0.0), 0)["loss"]
+    torch.testing.assert_close(loss, (solutions - puzzles).square().mean())
+    answerer = run.recipe.model.answerer(run.network, run.recipe.effort, torch.float32)
+    (answered,) = answerer.stream([(puzzles, [torch.Generator()])])
+    torch.testing.assert_close(answered.answers, puzzles)
+
+
 def test_clevr_has_the_papers_sizes():
     def size(name, *parts):
         recipe = load_recipe(name)

@@ -12,7 +12,9 @@ _MOST_MISTAKES = 0.5
 
 
 def draw_pairs(setup: Setup, surveyed: bool) -> Examples:
-    return setup.survey().examples(setup.survey().numbers(setup.dice)) if surveyed else setup.examples(setup.dice)
+    """Puzzles, and what the Painter is to paint for them."""
+    pairs = setup.survey().examples(setup.survey().numbers(setup.dice)) if surveyed else setup.examples(setup.dice)
+    return Examples(pairs[0], pairs[1] - pairs[0]) if getattr(setup.network, "paints_changes", False) else pairs
 
 
 def draw_cells(setup: Setup, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:

@@ -161,11 +161,14 @@ def test_pictures_follow_the_weights_and_not_the_threads(threads):
 
 
 @pytest.mark.filterwarnings("error::path_fast.SlowPathWarning")
-def test_a_painter_of_coloured_patches_leaves_nothing_to_plain_pytorch():
+@pytest.mark.parametrize("patch", [2, 4])
+def test_a_painter_of_coloured_patches_leaves_nothing_to_plain_pytorch(patch):
     kinds = {"down_block_types": ["DownBlock2D"] * 2, "up_block_types": ["UpBlock2D"] * 2}
-    unet = UNet2DModel(8, 12, 12, block_out_channels=(32, 64), layers_per_block=1, **kinds).eval()
+    unet = UNet2DModel(
+        16 // patch, *[3 * patch**2] * 2, block_out_channels=(32, 64), layers_per_block=1, **kinds
+    ).eval()
     thinker = {"grid": 2, "hidden_size": 32, "num_heads": 2, "h_cycles": 1, "l_cycles": 1, "encoder_widths": (32,)}
-    steering = Steering.for_painter(unet, painter_patch=2, puzzle_pixels=True, **thinker).eval()
+    steering = Steering.for_painter(unet, painter_patch=patch, puzzle_pixels=True, **thinker).eval()
     for parameter in steering.adapter.zero_convs.parameters():
         nn.init.normal_(parameter, std=0.2)
     pipe, puzzles = path_fast.PaThPipeline(steering, unet, small_model().scheduler), torch.rand(2, 3, 16, 16)

@@ -47,7 +47,8 @@ def check(modules, backend, batch, cache=None):
 @pytest.mark.parametrize("puzzle_pixels", [False, True])
 def test_a_small_model_matches_the_reference(backend, puzzle_pixels, monkeypatch):
     monkeypatch.setattr("path_fast.engine.backends.gpu.denoiser.PICTURES_A_PASS", 2)
-    check(parts(small_model(puzzle_pixels=puzzle_pixels)), backend, batch=1 if puzzle_pixels else 3)
+    pipe = small_model(puzzle_pixels=puzzle_pixels, out_features=40 if puzzle_pixels else 11)
+    check(parts(pipe), backend, batch=1 if puzzle_pixels else 3)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

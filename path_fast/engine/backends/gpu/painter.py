@@ -20,7 +20,7 @@ from ....kernels.tap import tap
 from ....kernels.thin_conv import thin_conv
 from ....kernels.tiles import AttentionTile
 
-_CODE_CHANNELS = 32  # tensor cores want more than the code's 11 channels, so it is padded with zeros
+_CODE_MULTIPLE = 32  # tensor cores want more than the code's 11 channels, so it is padded with zeros
 
 
 class PainterKernels:
@@ -45,7 +45,7 @@ class PainterKernels:
         return h
 
     def enlarge(self, code: Tensor, size: int) -> Tensor:
-        return enlarge(F.pad(code.permute(0, 2, 3, 1), (0, _CODE_CHANNELS - code.shape[1])).contiguous(), size)
+        return enlarge(F.pad(code.permute(0, 2, 3, 1), (0, -code.shape[1] % _CODE_MULTIPLE)).contiguous(), size)
 
     def linear(self, layers: Sequence[Any], x: Tensor, affine: Tensor | None = None) -> Tensor:
         x = x if affine is None else norm_silu(Joined(x), affine, activate=False)
