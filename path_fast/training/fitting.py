@@ -16,6 +16,7 @@ from .recipe import Recipe, RecipeError, fields_of, load_recipe, with_fields
 from .survey import NoSymbolsError, Survey
 
 _FEWEST_ROWS, _LONGEST_FOR_MLP_T, _HEAD_SIZE = 4, 256, 32
+_LOOKED_AT = 256  # pairs
 
 
 class Material(NamedTuple):
@@ -65,7 +66,18 @@ def fitted(
             raise RecipeError(f"{cause}. If they are, give task.grid or model.symbols") from None
         say(f"{cause}. So it learns by patches. If they are such a grid, give task.grid or model.symbols")
     other = _fallback(recipe, load_recipe(recipe.fallback, smoke=data.synthetic), stated, shown)
-    return other, Material.of(other, data, device)
+    material = Material.of(other, data, device)
+    if getattr(other.model, "paints_changes", False) and not _are_drawn_on(material, device):
+        say("the solutions are not drawn onto their puzzles, so it paints them whole")
+        whole = ("model.paints_changes", "model.puzzle_pixels")
+        other = with_fields(other, {name: False for name in whole if name not in stated})
+    return other, material
+
+
+def _are_drawn_on(material: Material, device: torch.device) -> bool:
+    """Whether a solution is nearer to its puzzle than to the mean solution, as a mask or a negative is not."""
+    pairs = material.examples(Dice(_LOOKED_AT, device, generator=torch.Generator(device).manual_seed(0)))
+    return bool((pairs.solutions - pairs.puzzles).square().mean() <= pairs.solutions.var(0).mean())
 
 
 def sized(recipe: Recipe, material: Material) -> Recipe:

@@ -127,13 +127,13 @@ def test_the_walls_of_a_maze_are_no_grid_of_symbols(tmp_path):
     assert "grid" not in Pictures(grid=0, pixels=0).found_in(Data(tmp_path))
 
 
-@pytest.mark.parametrize(("own", "size"), [((), (96, 24)), (("task.pixels=44",), (44, 11))])
-def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path, own, size):
+@pytest.mark.parametrize(("own", "size", "paper"), [((), (96, 24), "white"), (("task.pixels=44",), (44, 11), "black")])
+def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path, own, size, paper):
     rng = random.Random(0)
 
     def drawn(*disc):
-        for fill in (None, "red"):
-            ImageDraw.Draw(picture := Image.new("RGB", (40, 40), "white")).circle(disc[:2], disc[2], fill, "black")
+        for ground, fill in (("white", None), (paper, "pink")):
+            ImageDraw.Draw(picture := Image.new("RGB", (40, 40), ground)).circle(disc[:2], disc[2], fill, "black")
             yield picture
 
     (folder := tmp_path / "data").mkdir()
@@ -144,6 +144,7 @@ def test_other_pictures_take_the_way_by_patches_and_it_says_so(tmp_path, own, si
     record = Checkpoint.load(tmp_path / "run").record
     assert (record.recipe["task"]["pixels"], record.recipe["task"]["grid"]) == size
     assert (record.recipe["stages"]["thinker"]["objective"]["kind"], record.position.total_steps) == ("patches", 6)
+    assert record.recipe["model"]["paints_changes"] == record.recipe["model"]["puzzle_pixels"] == (paper == "white")
     assert "6 updates" in run(*command, "--resume").stderr
 
 
