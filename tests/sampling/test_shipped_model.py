@@ -35,7 +35,7 @@ def test_flops_follow_the_authors_count(pipe):
 
 
 LEAST = {"sudoku-search": 1, "sudoku-path": 0.75, "sudoku-mini": 0.75, "marupeke-mini": 0.5}
-LEAST |= {"sudoku-small": 0.75, "maze-mini": 0.75, "queens-mini": 0.75}
+LEAST |= {"sudoku-small": 0.75, "maze-mini": 0.75, "maze-small": 0.75, "queens-mini": 0.75}
 
 
 @pytest.mark.parametrize(("name", "least"), LEAST.items())
